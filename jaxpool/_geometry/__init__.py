@@ -1,0 +1,1 @@
+"""From user arguments to frozen, hashable descriptions of what is pooled. Pure Python."""

@@ -1,0 +1,132 @@
+"""Checks of single arguments, and their canonical forms."""
+
+import math
+import numbers
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+Sizes: TypeAlias = int | Sequence[int]
+OutputSize: TypeAlias = int | Sequence[int | None] | None
+Padding: TypeAlias = str | int | Sequence[int | Sequence[int]]
+CeilMode: TypeAlias = bool | Literal["caffe", "mxnet"]
+Shape: TypeAlias = tuple[int, ...]
+Pads: TypeAlias = tuple[tuple[int, int], ...]
+
+PADDING_NAMES = ("valid", "same", "same_lower", "causal")
+
+
+@contextmanager
+def about_inputs(shape: Sequence[Any]) -> Iterator[None]:
+    """Adds the input's shape to the argument errors raised inside."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        error.args = (f"{error} (The input has shape {tuple(shape)}.)",)
+        raise
+
+
+def is_sequence(value: Any) -> bool:
+    if hasattr(value, "ndim"):
+        return bool(value.ndim > 0)
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def integer(name: str, value: Any, least: int | None = None) -> int:
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(
+            f"`{name}` takes whole numbers that are known before tracing, but got {value!r}. "
+            "Pass Python ints (under `jit`, as static arguments)."
+        ) from None
+    if least is not None and number < least:
+        raise ValueError(f"`{name}` must be at least {least}, but got {number}.")
+    return number
+
+
+def per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
+    """One entry for each pooled axis; a single value stands for all of them."""
+    if not is_sequence(value):
+        return (value,) * rank
+    if len(value) != rank:
+        raise ValueError(
+            f"`{name}`={value!r} has {len(value)} entries, but {rank} axes are pooled. "
+            "Give one value, or one for each pooled axis (none for batch or channels)."
+        )
+    return tuple(value)
+
+
+def sizes(name: str, value: Any, rank: int) -> Shape:
+    return tuple(integer(name, entry, 1) for entry in per_axis(name, value, rank))
+
+
+def output_sizes(value: Any, rank: int) -> tuple[int | None, ...]:
+    entries = per_axis("output_size", value, rank)
+    return tuple(None if size is None else integer("output_size", size, 1) for size in entries)
+
+
+def flag(name: str, value: Any) -> bool:
+    if is_sequence(value) or value not in (False, True):
+        raise TypeError(f"`{name}` must be True or False, but got {value!r}.")
+    return bool(value)
+
+
+def choice(name: str, value: Any, options: Sequence[str]) -> str:
+    if not isinstance(value, str) or value.lower() not in options:
+        raise ValueError(f"`{name}`={value!r} is unknown. Use one of {list(options)}.")
+    return value.lower()
+
+
+def positive(name: str, value: Any, *, finite: bool = True) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"`{name}` must be a Python number, but got {value!r}.")
+    number = float(value)
+    if not number > 0 or (finite and math.isinf(number)):
+        kind = "finite and " if finite else ""
+        raise ValueError(f"`{name}` must be {kind}greater than 0, but got {value!r}.")
+    return number
+
+
+def ceil_rule(value: Any) -> CeilMode:
+    rule = value.lower() if isinstance(value, str) else value
+    if is_sequence(rule) or rule not in (False, True, "caffe", "mxnet"):
+        raise ValueError(f"`ceil_mode`={value!r} is unknown. Use False, True, 'caffe' or 'mxnet'.")
+    return rule if isinstance(rule, str) else bool(rule)  # type: ignore[return-value]
+
+
+def padding_rule(value: Any, rank: int) -> str | Pads:
+    if isinstance(value, str):
+        return choice("padding", value, PADDING_NAMES)
+    if rank == 1 and is_sequence(value) and len(value) == 2 and not is_sequence(value[0]):
+        raise ValueError(
+            f"`padding`={value!r} pads two axes, but one is pooled. "
+            f"For a (low, high) pair, write ({tuple(value)!r},)."
+        )
+    return tuple(_pad_pair(entry) for entry in per_axis("padding", value, rank))
+
+
+def _pad_pair(entry: Any) -> tuple[int, int]:
+    pair = entry if is_sequence(entry) else (entry, entry)
+    if len(pair) != 2:
+        raise ValueError(f"`padding` holds {entry!r}. Give each axis an int or a (low, high) pair.")
+    return integer("padding", pair[0], 0), integer("padding", pair[1], 0)
+
+
+_OPTION_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "count_include_pad": flag,
+    "eps": positive,
+    "keepdims": flag,
+    "p": partial(positive, finite=False),
+    "require": partial(choice, options=("any", "all")),
+    "return_indices": flag,
+}
+
+
+def option(name: str, value: Any) -> Any:
+    """The canonical form of an argument that does not place windows."""
+    return _OPTION_CHECKS[name](name, value) if name in _OPTION_CHECKS else value

@@ -1,0 +1,122 @@
+"""Which axes of an array are pooled, and which holds the channels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from jaxpool._geometry.arguments import Shape, flag, integer, is_sequence
+
+_FORMATS = {
+    "channels_last": ("nwc", "nlc", "nhwc", "ndhwc"),
+    "channels_first": ("ncw", "ncl", "nchw", "ncdhw"),
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    rank: int
+    channels_first: bool = False
+    axes: Shape | None = None
+
+    def dims(self, ndim: int) -> Shape:
+        """The pooled axes, in the order that pairs them with the per-axis arguments."""
+        if self.axes is None:
+            if ndim <= self.rank:
+                raise ValueError(
+                    f"`inputs` needs {self.rank} pooled axes and a channel axis, but has {ndim} "
+                    "axes. Add a channel axis, or name the pooled axes with `axes`."
+                )
+            first = ndim - self.rank - (not self.channels_first)
+            return tuple(range(first, first + self.rank))
+        if not all(-ndim <= axis < ndim for axis in self.axes):
+            raise ValueError(f"`axes`={self.axes} must lie between {-ndim} and {ndim - 1}.")
+        dims = tuple(axis % ndim for axis in self.axes)
+        if len(set(dims)) < len(dims):
+            raise ValueError(f"`axes`={self.axes} names an axis twice. Name each once.")
+        return dims
+
+    def channel_dim(self, ndim: int) -> int:
+        return ndim - 1 - (self.rank if self.channels_first and self.axes is None else 0)
+
+    def pooled(self, shape: Shape) -> list[tuple[int, int]]:
+        """The position and the length of each pooled axis."""
+        pairs = [(dim, shape[dim]) for dim in self.dims(len(shape))]
+        for dim, size in pairs:
+            if not isinstance(size, int) or size < 1:
+                raise ValueError(
+                    f"Pooled axis {dim} of `inputs` has length {size}. Only batch and channel "
+                    "axes may be empty or symbolic."
+                )
+        return pairs
+
+    def mask_shape(self, mask: Shape, shape: Shape) -> Shape:
+        """The shape under which a mask broadcasts against `shape`."""
+        full, channel = mask, self.channel_dim(len(shape))
+        if len(mask) == len(shape) - 1:
+            full = (*mask[:channel], 1, *mask[channel:])
+        if len(full) != len(shape) or any(
+            m not in (1, n) for m, n in zip(full, shape, strict=True)
+        ):
+            raise ValueError(
+                f"`mask` has shape {mask}. Give it the rank of `inputs`, with each length equal "
+                f"or 1, or leave out only the channel axis (axis {channel})."
+            )
+        return full
+
+    def of_mask(self, mask: Shape, has_channels: Any) -> "Layout":
+        """Where the pooled axes lie in a mask that comes without its array."""
+        if self.axes is not None:
+            lacks = has_channels is not None and not flag("has_channels", has_channels)
+            return Layout(self.rank, axes=tuple(a + (lacks and a < -1) for a in self.axes))
+        if has_channels is None and not self.channels_first and len(mask) > self.rank:
+            has_channels = mask[-1] == 1
+            if has_channels != (len(mask) > self.rank + 1):
+                raise ValueError(
+                    f"The last axis of `mask` could be the channels, or one of {self.rank} pooled "
+                    "axes. Pass `has_channels=True` or `has_channels=False`."
+                )
+        behind = flag("has_channels", has_channels or False) and not self.channels_first
+        return Layout(self.rank, axes=tuple(range(-self.rank - behind, -behind)))
+
+
+def format_name(data_format: Any, rank: int) -> str:
+    """Either "channels_last" or "channels_first"."""
+    spelling = "channels_last" if data_format is None else str(data_format).lower()
+    for name, letters in _FORMATS.items():
+        if spelling in letters and len(spelling) != rank + 2:
+            raise ValueError(
+                f"`data_format`={data_format!r} has {len(spelling) - 2} spatial axes, but {rank} "
+                f"are pooled. Use {name!r}, or name the pooled axes with `axes`."
+            )
+        if spelling == name or spelling in letters:
+            return name
+    raise ValueError(
+        f"`data_format`={data_format!r} is unknown. Use 'channels_last', 'channels_first', or "
+        "letters such as 'NHWC' and 'NCHW'."
+    )
+
+
+def named_layout(axes: Any) -> Layout:
+    named = tuple(integer("axes", axis) for axis in (axes if is_sequence(axes) else [axes]))
+    if not named:
+        raise ValueError(f"`axes`={axes!r} is empty. Name at least one axis.")
+    return Layout(len(named), axes=named)
+
+
+def ranked_layout(rank: int, data_format: Any) -> Layout:
+    return Layout(rank, format_name(data_format, rank) == "channels_first")
+
+
+def layout_for(name: str, value: Any, data_format: Any, axes: Any) -> Layout:
+    """The layout whose rank is given by `axes`, or else by the sequence `value`."""
+    if axes is not None:
+        layout = named_layout(axes)
+        format_name(data_format, layout.rank)
+        return layout
+    if not is_sequence(value) or len(value) == 0:
+        example = 2 if is_sequence(value) else value
+        raise ValueError(
+            f"`{name}`={value!r} does not say how many axes to pool. Pass one entry per axis, "
+            f"such as ({example}, {example}), or pass `axes`, or call a ranked form such as "
+            "`max_pool2d` or a layer."
+        )
+    return ranked_layout(len(value), data_format)

@@ -1,0 +1,108 @@
+"""Pooling regions other than plain sliding windows."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from jaxpool._geometry import arguments
+from jaxpool._geometry.arguments import Shape
+from jaxpool._geometry.layout import Layout, layout_for, named_layout, ranked_layout
+from jaxpool._geometry.spans import Adaptive, Resized, Sliding, ceil_div
+
+INT32_LIMIT = 2**31 - 1
+
+
+class Regions(Protocol):
+    """Checked, hashable arguments that say where the windows of any input lie."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    def spans(self, shape: Shape) -> tuple[Resized, ...]: ...
+
+
+@dataclass(frozen=True)
+class Everything:
+    layout: Layout
+
+    def spans(self, shape: Shape) -> tuple[Sliding, ...]:
+        return tuple(Sliding(dim, size, 1, size, size) for dim, size in self.layout.pooled(shape))
+
+
+def everything(axes: Any) -> Everything:
+    return Everything(named_layout(axes))
+
+
+def everything_ranked(rank: int, data_format: Any) -> Everything:
+    return Everything(ranked_layout(rank, data_format))
+
+
+@dataclass(frozen=True)
+class Bins:
+    layout: Layout
+    output_size: tuple[int | None, ...]
+
+    def spans(self, shape: Shape) -> tuple[Sliding | Adaptive, ...]:
+        pooled = zip(self.layout.pooled(shape), self.output_size, strict=True)
+        return tuple(_adaptive(dim, size, out or size) for (dim, size), out in pooled)
+
+
+def _adaptive(dim: int, size: int, out: int) -> Sliding | Adaptive:
+    if size % out:
+        return Adaptive(dim, size, out)
+    return Sliding(dim, size, out, size // out, size // out)
+
+
+def bins(output_size: Any, data_format: Any = None, axes: Any = None) -> Bins:
+    layout = layout_for("output_size", output_size, data_format, axes)
+    return Bins(layout, arguments.output_sizes(output_size, layout.rank))
+
+
+@dataclass(frozen=True)
+class Blur:
+    layout: Layout
+    filter_size: Shape
+    strides: Shape
+    padding: str
+
+    def spans(self, shape: Shape) -> tuple[Sliding, ...]:
+        axes = zip(self.layout.pooled(shape), self.filter_size, self.strides, strict=True)
+        return tuple(
+            Sliding(
+                dim, size, ceil_div(size, step), taps, step, 1, (taps - 1) // 2, taps // 2, True
+            )
+            for (dim, size), taps, step in axes
+        )
+
+
+def blur(filter_size: Any, strides: Any, padding: Any, data_format: Any, axes: Any = None) -> Blur:
+    layout = layout_for("filter_size", filter_size, data_format, axes)
+    return Blur(
+        layout,
+        arguments.sizes("filter_size", filter_size, layout.rank),
+        arguments.sizes("strides", strides, layout.rank),
+        arguments.choice("padding", padding, ("reflect", "zeros")),
+    )
+
+
+@dataclass(frozen=True)
+class Enlargement:
+    layout: Layout
+    output_size: Shape
+
+    def spans(self, shape: Shape) -> tuple[Resized, ...]:
+        pooled = zip(self.layout.pooled(shape), self.output_size, strict=True)
+        return tuple(Resized(dim, size, out) for (dim, size), out in pooled)
+
+
+def enlargement(output_size: Any, data_format: Any, axes: Any = None) -> Enlargement:
+    layout = layout_for("output_size", output_size, data_format, axes)
+    return Enlargement(layout, arguments.sizes("output_size", output_size, layout.rank))
+
+
+def check_indexable(lengths: Shape) -> None:
+    if math.prod(lengths) > INT32_LIMIT:
+        raise ValueError(
+            f"Axes of lengths {lengths} hold {math.prod(lengths)} cells, more than an int32 index "
+            f"can address ({INT32_LIMIT}). Pool the array in pieces."
+        )

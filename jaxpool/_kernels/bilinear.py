@@ -1,0 +1,191 @@
+"""Bilinear samples in the bins of boxes, on `(N, H, W, C)` features.
+
+Each corner of a sample is one row of channels, gathered for all bins at once. The samples of a bin
+are visited in turn, so memory follows the output.
+"""
+
+import itertools
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxpool._geometry.boxes import BoxGrid
+from jaxpool._kernels.primitive import Kernel
+from jaxpool._kernels.reductions import accumulator
+from jaxpool._kernels.target import Target
+
+# For each bin `(K, height, width)`: a row of the features, its weight, and whether it is a sample.
+Corner: TypeAlias = tuple[Array, Array, Array]
+
+_MOST_UNROLLED = 2
+
+
+class _Axis(NamedTuple):
+    """Where samples lie along one axis. Each field has one row per box."""
+
+    starts: Array
+    step: Array
+    count: Array
+    skipped: Array
+    visited: Array
+
+
+def _axis(low: Array, high: Array, bins: int, cells: int, grid: BoxGrid) -> _Axis:
+    shift = 0.5 if grid.aligned else 0.0
+    low, high = (edge[:, None] * grid.spatial_scale - shift for edge in (low, high))
+    length = (high - low if grid.aligned else jnp.maximum(high - low, 1)) / bins
+    starts = low + lax.broadcasted_iota(low.dtype, (1, bins), 1) * length
+    if grid.sampling_ratio:
+        count = jnp.full_like(length, grid.sampling_ratio)
+        return _Axis(starts, length / count, count, jnp.zeros_like(starts), count.astype(np.int32))
+    count = jnp.where(jnp.isfinite(length), jnp.ceil(length).clip(0), 0)
+    step = length / count.clip(1)
+    # Samples lie over half a cell apart and those outside are 0, so a huge box needs few visits.
+    before = jnp.floor((-1 - starts) / jnp.where(count > 1, step, 1) - 0.5)
+    skipped = before.clip(0, (count - 1).clip(0))
+    return _Axis(starts, step, count, skipped, count.clip(0, 2 * cells + 6).astype(np.int32))
+
+
+def _neighbours(axis: _Axis, visit: Array, cells: int) -> list[Corner]:
+    sample = axis.skipped + jnp.asarray(visit).astype(axis.starts.dtype)
+    position = axis.starts + (sample + 0.5) * axis.step
+    exists = (sample < axis.count) & (visit < axis.visited)
+    inside = exists & (position >= -1) & (position <= cells)
+    position = jnp.where(inside, position, 0).clip(0, cells - 1)
+    below, above_weight = jnp.floor(position).astype(np.int32), position - jnp.floor(position)
+    return [
+        (below, jnp.where(inside, 1 - above_weight, 0), exists),
+        ((below + 1).clip(0, cells - 1), above_weight, exists),
+    ]
+
+
+class _Samples(NamedTuple):
+    images: Array
+    down: _Axis
+    across: _Axis
+
+    def corners(self, visit: Array, shape: tuple[Any, ...]) -> list[Corner]:
+        batch, height, width, _ = shape
+        row, column = jnp.divmod(visit, self.across.visited.clip(1))
+        images = self.images[:, None, None]
+        present = (images >= 0) & (images < batch)
+        pairs = itertools.product(
+            _neighbours(self.down, row, height), _neighbours(self.across, column, width)
+        )
+        return [
+            (
+                (jnp.where(present, images, 0) * height + y[:, :, None]) * width + x[:, None],
+                jnp.where(present, y_weight[:, :, None] * x_weight[:, None], 0),
+                y_exists[:, :, None] & x_exists[:, None] & (self.across.visited > 0)[:, None],
+            )
+            for (y, y_weight, y_exists), (x, x_weight, x_exists) in pairs
+        ]
+
+    @property
+    def divisor(self) -> Array:
+        return (self.down.count * self.across.count).clip(1)[:, :, None, None]
+
+    def fold(self, step: Callable[[Any, list[Corner]], Any], start: Any, shape: Any) -> Any:
+        visits = jnp.max(self.down.visited * self.across.visited, initial=0)
+        return lax.fori_loop(0, visits, lambda i, carry: step(carry, self.corners(i, shape)), start)
+
+
+def _samples(shape: tuple[Any, ...], dtype: Any, boxes: Array, images: Array, grid: BoxGrid) -> Any:
+    left, top, right, bottom = boxes.astype(accumulator(dtype)).T
+    down = _axis(top, bottom, grid.output_size[0], shape[1], grid)
+    return _Samples(images, down, _axis(left, right, grid.output_size[1], shape[2], grid))
+
+
+def _weighted_rows(x: Array, rows: Array, weight: Array) -> Array:
+    values = (
+        lax.collapse(x, 0, 3).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    )
+    weight = weight[..., None]
+    return jnp.where(weight == 0, 0, values.astype(weight.dtype) * weight)
+
+
+def box_means(x: Array, boxes: Array, images: Array, grid: BoxGrid) -> Array:
+    """`(K, height, width, C)`: the mean of the samples in each bin."""
+    shape, dtype, wide = x.shape, x.dtype, accumulator(x.dtype)
+    bins = (boxes.shape[0], *grid.output_size, shape[3])
+    unrolled = 0 < grid.sampling_ratio <= _MOST_UNROLLED
+
+    def one_by_one(target: Target) -> bool:
+        """Boxes differ in their samples. A CPU gains by not waiting for the largest."""
+        return target.tuned and not unrolled
+
+    def gather(target: Target, x: Array, samples: _Samples) -> list[Array]:
+        def add(total: Array, corners: list[Corner]) -> Array:
+            return reduce(lax.add, (_weighted_rows(x, *corner[:2]) for corner in corners), total)
+
+        def means(samples: _Samples) -> Array:
+            total = jnp.zeros((samples.images.shape[0], *bins[1:]), wide)
+            if unrolled:
+                visits = range(grid.sampling_ratio**2)
+                corners = [c for visit in visits for c in samples.corners(np.int32(visit), shape)]
+                total = add(total, jax.tree.map(target.seal, [c[:2] for c in corners]))
+            else:
+                total = samples.fold(add, total, shape)
+            return (total * (1 / samples.divisor)).astype(dtype)
+
+        if one_by_one(target):
+            return [lax.map(means, jax.tree.map(lambda a: a[:, None], samples))[:, 0]]
+        return [means(samples)]
+
+    def scatter(target: Target, cotangent: Array, samples: _Samples) -> list[Array]:
+        def send(table: Array, some: tuple[Array, _Samples]) -> tuple[Array, None]:
+            share = some[0].astype(wide) / some[1].divisor
+
+            def add(table: Array, corners: list[Corner]) -> Array:
+                for rows, weight, _ in corners:
+                    sent = jnp.where(weight[..., None] == 0, 0, share * weight[..., None])
+                    table = table.at[rows].add(sent, mode="promise_in_bounds")
+                return table
+
+            return some[1].fold(add, table, shape), None
+
+        table, every = lax.collapse(jnp.zeros(shape, wide), 0, 3), (cotangent, samples)
+        if target.tuned:
+            table, _ = lax.scan(send, table, jax.tree.map(lambda a: a[:, None], every))
+        else:
+            table, _ = send(table, every)
+        return [table.reshape(shape).astype(dtype)]
+
+    def forward(x: Array, samples: _Samples) -> Array:
+        return Kernel("box_means", gather, [(bins, dtype)], transpose=backward)(x, samples)[0]
+
+    def backward(x: Array, samples: _Samples) -> Array:
+        return Kernel("spread_boxes", scatter, [(shape, dtype)], transpose=forward)(x, samples)[0]
+
+    return forward(x, _samples(shape, dtype, boxes, images, grid))
+
+
+def box_corner_maxima(x: Array, boxes: Array, images: Array, grid: BoxGrid) -> Array:
+    """`(K, height, width, C)`: the greatest weighted corner among the samples in each bin."""
+    wide, bins = accumulator(x.dtype), (boxes.shape[0], *grid.output_size, x.shape[3])
+
+    def search(target: Target, x: Array, samples: _Samples) -> list[Array]:
+        def improve(best: tuple[Array, ...], corners: list[Corner]) -> tuple[Array, ...]:
+            for rows, weight, exists in corners:
+                value = _weighted_rows(x, rows, weight)
+                wins = exists[..., None] & ~(value <= best[0]) & (best[0] == best[0])
+                found = value, weight[..., None], rows[..., None]
+                best = tuple(
+                    jnp.where(wins, new, old) for new, old in zip(found, best, strict=True)
+                )
+            return best
+
+        start = jnp.full(bins, -np.inf, wide), jnp.zeros(bins, wide), jnp.zeros(bins, np.int32)
+        return list(samples.fold(improve, start, x.shape)[1:])
+
+    kernel = Kernel("best_corners", search, [(bins, wide), (bins, np.int32)])
+    weight, rows = kernel(lax.stop_gradient(x), _samples(x.shape, x.dtype, boxes, images, grid))
+    if 0 in x.shape:
+        return jnp.zeros(bins, x.dtype)
+    values = jnp.take_along_axis(lax.collapse(x, 0, 3), lax.collapse(rows, 0, 3), 0, mode="clip")
+    return jnp.where(weight == 0, 0, values.reshape(bins).astype(wide) * weight).astype(x.dtype)

@@ -1,0 +1,120 @@
+"""Window maxima and minima, their winners, and the linear maps that follow the winners."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpool._geometry.spans import Sliding, Span, output_shape
+from jaxpool._kernels import native
+from jaxpool._kernels.plan import Stage, plan
+from jaxpool._kernels.primitive import Kernel
+from jaxpool._kernels.reductions import Op, accumulator, identity
+from jaxpool._kernels.taps import NO_WINNER, Placed
+from jaxpool._kernels.target import Target
+from jaxpool._kernels.unrolled import Unrolled
+
+
+@partial(
+    jax.tree_util.register_dataclass, data_fields=["spans", "taps"], meta_fields=["shape", "staged"]
+)
+@dataclass(frozen=True)
+class Winners:
+    """The winning tap of each stage: all that the derivative of a max or a min keeps.
+
+    Unless `staged`, `taps` holds one array, which numbers the taps of the whole window.
+    """
+
+    spans: Sequence[Any]
+    shape: tuple[Any, ...]
+    taps: Sequence[Array]
+    staged: bool = True
+
+    def steps(self) -> list[tuple[Stage, Array]]:
+        spans: tuple[Placed, ...] = tuple(self.spans)
+        stages = plan(spans, self.shape, "winners") if self.staged else [Unrolled(spans)]
+        return list(zip(stages, self.taps, strict=True))
+
+
+def window_extremes(x: Array, spans: Sequence[Span], op: Op, keep: Array | None = None) -> Array:
+    """The max or min of each window.
+
+    Cells that `keep` leaves out must hold the identity. They cannot win, even on a tie.
+    """
+
+    def form(target: Target, x: Array, fixed: Any) -> list[Array]:
+        spans = fixed[0]
+        if not target.cpu and all(isinstance(span, Sliding) for span in spans):
+            return [native.reduce_separably(x, spans, op)]
+        for stage in plan(spans, x.shape, "extreme"):
+            x = stage.reduce(target, x, op)
+        return [x]
+
+    def jvp(x: Array, fixed: Any, tangent: Array) -> tuple[list[Array], Array]:
+        best, winners = find_winners(x, fixed[0], op, fixed[1])
+        return [best], pick(tangent, winners)
+
+    results = [(output_shape(x.shape, tuple(spans)), x.dtype)]
+    return Kernel(f"window_{op}", form, results, jvp)(x, (spans, keep))[0]
+
+
+def find_winners(
+    x: Array, spans: Sequence[Span], op: Op, keep: Array | None = None
+) -> tuple[Array, Winners]:
+    """`window_extremes`, and where each came from."""
+
+    def form(target: Target, x: Array, fixed: Any) -> list[Array]:
+        spans, keep = fixed
+        taps = []
+        for stage in plan(spans, x.shape, "winners"):
+            best = stage.reduce(target, x, op)
+            tap = stage.winner(target, x, best, op)
+            if keep is not None:
+                kept = stage.reduce(target, keep, "max")
+                first_kept = jnp.where(kept, stage.winner(target, keep, kept, "max"), NO_WINNER)
+                tap = target.seal(jnp.where(best == identity(op, x.dtype), first_kept, tap))
+                keep = kept
+            x = best
+            taps.append(tap)
+        return [x, *taps]
+
+    def jvp(x: Array, fixed: Any, tangent: Array) -> tuple[list[Array], Array]:
+        best, winners = find_winners(x, fixed[0], op, fixed[1])
+        return [best, *winners.taps], pick(tangent, winners)
+
+    shape, tap_types = x.shape, []
+    for stage in plan(spans, x.shape, "winners"):
+        shape = output_shape(shape, stage.spans)
+        tap_types.append((shape, stage.winner_dtype))
+    kernel = Kernel(f"window_arg{op}", form, [(shape, x.dtype), *tap_types], jvp)
+    best, *taps = kernel(x, (spans, keep))
+    return best, Winners(spans, x.shape, taps)
+
+
+def pick(x: Array, winners: Winners) -> Array:
+    """The value of `x` at each window's winner, and 0 where there is none."""
+
+    def form(target: Target, x: Array, winners: Winners) -> list[Array]:
+        for stage, tap in winners.steps():
+            x = stage.pick(target, x, tap)
+        return [x]
+
+    results = [(winners.taps[-1].shape, x.dtype)]
+    return Kernel("pick", form, results, transpose=_send_back)(x, winners)[0]
+
+
+def _send_back(cotangent: Array, winners: Winners) -> Array:
+    dtype = cotangent.dtype
+
+    def form(target: Target, cotangent: Array, winners: Winners) -> list[Array]:
+        (first, first_tap), *later = winners.steps()
+        for stage, tap in reversed(later):
+            cotangent = stage.spread(target, cotangent, tap, accumulator(dtype))
+        return [first.spread(target, cotangent, first_tap, dtype)]
+
+    kernel = Kernel("send_back", form, [(winners.shape, dtype)], transpose=pick)
+    return kernel(cotangent, winners)[0]

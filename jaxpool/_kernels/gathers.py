@@ -1,0 +1,127 @@
+"""Reads and writes taps by gathering rows.
+
+A gather has no branch at the border, so XLA:CPU vectorizes the axes behind the pooled ones however
+the windows fall. It also serves windows that follow a table. The pooled axes must be adjacent.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxpool._geometry.regions import INT32_LIMIT
+from jaxpool._geometry.spans import Binned
+from jaxpool._kernels.reductions import Elementwise, accumulator
+from jaxpool._kernels.taps import (
+    Placed,
+    along,
+    count_to,
+    every_tap,
+    nearest_real_taps,
+    share,
+    starts,
+    where_occupied,
+)
+
+_MOST_UNROLLED = 32
+
+
+def _take(x: Array, dim: int, positions: Sequence[Any], as_rows: bool, index_dtype: Any) -> Array:
+    """The cells at the outer product of `positions`, on the axes from `dim` on.
+
+    `as_rows` indexes the leading axes too, which spares XLA a transpose but cannot be sharded.
+    """
+    end = dim + len(positions)
+    rows = math.prod(x.shape[:end])
+    if as_rows and isinstance(rows, int) and rows <= INT32_LIMIT:
+        positions, dim = [lax.iota(np.int32, size) for size in x.shape[:dim]] + [*positions], 0
+    grid = [len(position) for position in positions]
+    offsets = (
+        lax.broadcast_in_dim(position * math.prod(x.shape[dim + i + 1 : end]), grid, [i])
+        for i, position in enumerate(positions)
+    )
+    index = lax.expand_dims(reduce(lax.add, offsets).astype(index_dtype), [len(grid)])
+    table = lax.collapse(x, dim, end)
+    others = tuple(d for d in range(x.ndim) if not dim <= d < end)
+    numbers = lax.GatherDimensionNumbers(others, (dim,), (dim,))
+    lengths = [1 if d == dim else size for d, size in enumerate(table.shape)]
+    return lax.gather(table, index, numbers, lengths, mode="promise_in_bounds")
+
+
+def read(
+    x: Array,
+    spans: Sequence[Placed],
+    prepare: Elementwise,
+    fill: np.ndarray | None,
+    as_rows: bool,
+    index_dtype: Any,
+) -> list[Array]:
+    """Every tap. One that misses the cells gives `fill`, or else the nearest real tap."""
+    real = [nearest_real_taps(span) for span in spans]
+    cells = [
+        [(starts(span) + tap * span.dilation).clip(0, span.size - 1) for tap in taps]
+        for span, taps in zip(spans, real, strict=True)
+    ]
+
+    def one(taps: tuple[int, ...]) -> Array:
+        positions = [cells[i][tap] for i, tap in enumerate(taps)]
+        values = prepare(_take(x, spans[0].dim, positions, as_rows, index_dtype))
+        if fill is None:
+            return values
+        hits = [along(real[i][tap] == tap, spans[i].dim, x.ndim) for i, tap in enumerate(taps)]
+        return where_occupied(jnp.where(reduce(jnp.logical_and, hits), values, fill), spans, fill)
+
+    return [one(taps) for taps in every_tap(spans)]
+
+
+def _cover(span: Placed, which: Any) -> tuple[Any, Any, Any]:
+    """For each cell, one of the windows that may hold it, its tap there, and whether it does."""
+    if isinstance(span, Binned):
+        cell = np.arange(span.size, dtype=np.int32)
+        passed = span.stops.__array_namespace__().searchsorted(span.stops, cell, side="right")
+        window = passed.astype(np.int32) + which
+        tap = cell - window.__array_namespace__().take(span.starts, window, mode="clip")
+        holds = tap >= 0
+    else:
+        # The taps that reach a cell solve `tap * dilation = cell + low` modulo the stride.
+        common = math.gcd(span.stride, span.dilation)
+        period, reach = span.stride // common, count_to(span.size) + span.low
+        inverse = pow(span.dilation // common, -1, period)
+        tap = reach // common % period * inverse % period + which * period
+        start = reach - tap * span.dilation
+        window = start // span.stride
+        holds = (start % span.stride == 0) & (start >= 0) & (tap < span.window)
+    return window.clip(0, span.out - 1), tap, holds & (window < span.out)
+
+
+def spread(cotangent: Array, winner: Array | None, spans: Sequence[Placed], as_rows: bool) -> Array:
+    """Each cell gathers from the windows that hold it, so nothing is scattered."""
+    dim, ndim = spans[0].dim, cotangent.ndim
+
+    def received(covers: Sequence[tuple[Any, Any, Any]]) -> Array:
+        windows = [window for window, _, _ in covers]
+        take = partial(_take, dim=dim, positions=windows, as_rows=as_rows, index_dtype=np.int32)
+        return share(
+            take(cotangent).astype(accumulator(cotangent.dtype)),
+            None if winner is None else take(winner),
+            spans,
+            [along(tap, dim + i, ndim) for i, (_, tap, _) in enumerate(covers)],
+            [along(holds, dim + i, ndim) for i, (_, _, holds) in enumerate(covers)],
+        )
+
+    counts = [span.covers for span in spans]
+    if math.prod(counts) <= _MOST_UNROLLED:
+        covers = [[_cover(span, which) for which in range(span.covers)] for span in spans]
+        return reduce(lax.add, map(received, itertools.product(*covers)))
+
+    def term(number: Any) -> Array:
+        which = jnp.unravel_index(number, counts)
+        return received(list(map(_cover, spans, which)))
+
+    bounds = np.int32(1), np.int32(math.prod(counts))
+    return lax.fori_loop(*bounds, lambda number, total: total + term(number), term(np.int32(0)))

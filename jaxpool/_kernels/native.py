@@ -1,0 +1,56 @@
+"""`lax.reduce_window`: the definition of every windowed reduction, and its form off the CPU."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jax import Array, lax
+
+from jaxpool._geometry.spans import Sliding
+from jaxpool._kernels.reductions import COMBINE, Op, identity
+
+_MOST_JOINT_COVERS = 27
+
+
+def reduce_windows(x: Array, spans: Sequence[Sliding], op: Op) -> Array:
+    """Reduces in the dtype of `x`."""
+    if spans[0].binomial:
+        return _binomial(x, spans)
+    if all(span.whole for span in spans):
+        dims = [span.dim for span in spans]
+        return lax.expand_dims(lax.reduce(x, identity(op, x.dtype), COMBINE[op], dims), dims)
+    window, strides, dilation, pads = [1] * x.ndim, [1] * x.ndim, [1] * x.ndim, [(0, 0)] * x.ndim
+    for span in spans:
+        dim = span.dim
+        window[dim], strides[dim], dilation[dim] = span.window, span.stride, span.dilation
+        pads[dim] = (max(span.low, 0), max(span.overhang, 0))
+        # XLA mishandles negative padding, so cells that no window reaches are cut off instead.
+        unused = -span.overhang if -span.overhang >= span.stride else 0
+        x = lax.slice_in_dim(x, max(-span.low, 0), max(span.size - unused, 0), axis=dim)
+    start = identity(op, x.dtype)
+    return lax.reduce_window(x, start, COMBINE[op], window, strides, pads, None, dilation)
+
+
+def _binomial(x: Array, spans: Sequence[Sliding]) -> Array:
+    """A binomial filter of n taps is the mean of two neighbours, taken n - 1 times."""
+    passes = max(max(span.window for span in spans) - 1, 1)
+    for remaining in reversed(range(passes)):
+        step = []
+        for span in spans:
+            later = min(remaining, span.window - 1)
+            window = min(span.window - later, 2)
+            one = replace(span, window=window, binomial=False, size=x.shape[span.dim])
+            if remaining:
+                one = replace(one, stride=1, out=(span.out - 1) * span.stride + later + 1)
+            step.append(one if remaining == passes - 1 else replace(one, low=0))
+        x = reduce_windows(x, step, "add") / math.prod(span.window for span in step)
+    return x
+
+
+def reduce_separably(x: Array, spans: Sequence[Sliding], op: Op) -> Array:
+    """One `reduce_window`, or one per axis where the windows overlap heavily."""
+    if math.prod(span.covers for span in spans) <= _MOST_JOINT_COVERS:
+        return reduce_windows(x, spans, op)
+    for span in spans:
+        x = reduce_windows(x, [span], op)
+    return x

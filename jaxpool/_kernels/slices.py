@@ -1,0 +1,95 @@
+"""Reads and writes taps with slices and pads, which every platform compiles and shards."""
+
+import itertools
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxpool._geometry.spans import Sliding, ceil_div
+from jaxpool._kernels.reductions import Elementwise, accumulator, identity
+from jaxpool._kernels.taps import NO_WINNER, along, every_tap, share
+
+
+def _overlap(span: Sliding, tap: int) -> tuple[int, int, int]:
+    """The windows `[first, stop)` in which a tap reads a cell, and the first such cell."""
+    offset = tap * span.dilation - span.low
+    first = min(max(ceil_div(-offset, span.stride), 0), span.out)
+    stop = min(max(ceil_div(span.size - offset, span.stride), first), span.out)
+    return first, stop, (offset + first * span.stride if stop > first else 0)
+
+
+def read_tap(
+    x: Array, spans: Sequence[Sliding], taps: Sequence[int], prepare: Elementwise, fill: Any
+) -> Array:
+    """One tap of every window, with `fill` where it misses the cells."""
+    begin, end, step, pads = [0] * x.ndim, list(x.shape), [1] * x.ndim, [(0, 0, 0)] * x.ndim
+    for span, tap in zip(spans, taps, strict=True):
+        first, stop, cell = _overlap(span, tap)
+        begin[span.dim], step[span.dim] = cell, span.stride
+        end[span.dim] = cell + max((stop - first - 1) * span.stride + 1, 0)
+        pads[span.dim] = (first, span.out - stop, 0)
+    # Slicing before padding keeps XLA from storing a padded copy.
+    values = prepare(lax.slice(x, begin, end, step))
+    return lax.pad(values, np.asarray(fill, values.dtype), pads) if np.any(pads) else values
+
+
+def read(x: Array, spans: Sequence[Sliding], prepare: Elementwise, fill: Any) -> list[Array]:
+    return [read_tap(x, spans, taps, prepare, fill) for taps in every_tap(spans)]
+
+
+def spread_by_taps(cotangent: Array, winner: Array | None, spans: Sequence[Sliding]) -> Array:
+    """Pads each tap's share out to the cells it came from, and adds them."""
+    cotangent = cotangent.astype(accumulator(cotangent.dtype))
+
+    def sent(taps: tuple[int, ...]) -> Array:
+        values, pads = share(cotangent, winner, spans, taps), [(0, 0, 0)] * cotangent.ndim
+        for span, tap in zip(spans, taps, strict=True):
+            first, stop, cell = _overlap(span, tap)
+            values = lax.slice_in_dim(values, first, stop, axis=span.dim)
+            length = max((stop - first - 1) * span.stride + 1, 0)
+            pads[span.dim] = (cell, span.size - cell - length, span.stride - 1)
+        return lax.pad(values, identity("add", values.dtype), pads)
+
+    return reduce(lax.add, map(sent, every_tap(spans)))
+
+
+def spread_by_phases(cotangent: Array, winner: Array | None, spans: Sequence[Sliding]) -> Array:
+    """Spreads onto each axis split into `(size / stride, stride)`; `join_phases` undoes that.
+
+    Every cell is written once and nothing is divided, so a strided last axis still vectorizes.
+    """
+    phase_dims = [span.dim + position + 1 for position, span in enumerate(spans)]
+    ndim = cotangent.ndim + len(spans)
+    dtype = accumulator(cotangent.dtype)
+
+    def sent(lags: tuple[int, ...]) -> Array:
+        shifts, taps, valid = [], [], []
+        for span, lag, dim in zip(spans, lags, phase_dims, strict=True):
+            shifts.append(Sliding(span.dim, span.out, ceil_div(span.size, span.stride), 1, low=lag))
+            offset = np.arange(span.stride) + span.low + lag * span.stride
+            tap, miss = np.divmod(offset.astype(np.int32), span.dilation)
+            taps.append(along(tap, dim, ndim))
+            valid.append(along((miss == 0) & (tap >= 0) & (tap < span.window), dim, ndim))
+
+        def shifted(values: Array, fill: int, dtype: Any) -> Array:
+            moved = read_tap(values, shifts, [0] * len(spans), lambda v: v.astype(dtype), fill)
+            return jnp.expand_dims(moved, phase_dims)
+
+        won = None if winner is None else shifted(winner, NO_WINNER, winner.dtype)
+        return share(shifted(cotangent, 0, dtype), won, spans, taps, valid)
+
+    lags = [
+        sorted({(tap * span.dilation - span.low) // span.stride for tap in range(span.window)})
+        for span in spans
+    ]
+    return reduce(jnp.add, map(sent, itertools.product(*lags)))
+
+
+def join_phases(x: Array, spans: Sequence[Sliding]) -> Array:
+    for span in spans:
+        x = lax.slice_in_dim(lax.collapse(x, span.dim, span.dim + 2), 0, span.size, axis=span.dim)
+    return x

@@ -1,0 +1,170 @@
+"""The stage for small windows: one pass that reduces them, finds their winners, or spreads."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, cast
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxpool._geometry.spans import Binned, Sliding, output_shape
+from jaxpool._kernels import gathers, native, slices
+from jaxpool._kernels.reductions import (
+    COMBINE,
+    Elementwise,
+    Op,
+    as_bits,
+    bits_tie_with,
+    identity,
+    order_keys,
+    ties_with,
+)
+from jaxpool._kernels.taps import (
+    NO_WINNER,
+    Placed,
+    along,
+    every_tap,
+    label,
+    nearest_real_taps,
+    weighted,
+    where_occupied,
+)
+from jaxpool._kernels.target import Target
+
+_VECTOR = 8
+
+
+def has_long_rows(shape: tuple[Any, ...], dim: int) -> bool:
+    """Whether the axes behind `dim` hold enough cells to fill a vector register."""
+    cells = math.prod(shape[dim + 1 :])
+    return not isinstance(cells, int) or cells >= _VECTOR
+
+
+@dataclass(frozen=True)
+class Unrolled:
+    """Windows so small that their taps are written out, on axes in ascending order."""
+
+    spans: tuple[Placed, ...]
+
+    winner_dtype = np.int8
+
+    def reduce(self, target: Target, x: Array, op: Op) -> Array:
+        """Max or min."""
+        if not target.cpu and not self._tabled:
+            return native.reduce_windows(x, self._sliding, op)
+        stage, flat = self.flatten(target, x)
+        encode, decode, fill = order_keys(op, x.dtype)
+        keys = reduce(COMBINE[op], stage.read(target, flat, encode, fill))
+        best = decode(where_occupied(keys, stage.spans, fill))
+        return target.seal(best).reshape(output_shape(x.shape, self.spans))
+
+    def add(self, target: Target, x: Array, dtype: Any, finish: Elementwise) -> Array:
+        """Sums in `dtype`, and applies `finish` in the same pass."""
+        if not target.cpu and not self._tabled:
+            return finish(native.reduce_windows(x.astype(dtype), self._sliding, "add"))
+        stage, flat = self.flatten(target, x)
+        values = stage.read(target, flat, lambda tap: tap.astype(dtype), np.zeros((), dtype), True)
+        terms = zip(values, every_tap(self.spans), strict=True)
+        total = reduce(lax.add, (weighted(value, self.spans, taps) for value, taps in terms))
+        shape = output_shape(x.shape, self.spans)
+        return target.seal(finish(total.reshape(shape)).reshape(total.shape)).reshape(shape)
+
+    def winner(self, target: Target, x: Array, best: Array, op: Op) -> Array:
+        """The number of the first tap that equals `best`."""
+        stage, flat = self.flatten(target, x)
+        flat_best = best.reshape(output_shape(flat.shape, stage.spans))
+        loser = identity(op, x.dtype)
+        if target.cpu:
+            # Read as `reduce` reads them, the taps would be shared with it, and so stored.
+            inverted = stage.read(
+                target, flat, lambda tap: ~as_bits(tap), ~as_bits(loser), index_dtype=np.uint32
+            )
+            hits = map(bits_tie_with(flat_best), map(jnp.invert, inverted))
+        else:
+            hits = map(ties_with(flat_best), stage.read(target, flat, jnp.asarray, loser))
+        # Padding can tie only where every cell does, so it stands for the nearest real tap.
+        real = [
+            [along(tap, span.dim, flat.ndim) for tap in nearest_real_taps(span)]
+            for span in stage.spans
+        ]
+        window = [span.window for span in self.spans]
+        labels = [
+            label(window, [real[i][tap] for i, tap in enumerate(taps)], self.winner_dtype)
+            for taps in every_tap(self.spans)
+        ]
+        winner = jnp.broadcast_to(labels.pop(), flat_best.shape)
+        for hit, number in reversed(list(zip(hits, labels, strict=False))):
+            winner = jnp.where(hit, number, winner)
+        return target.seal(where_occupied(winner, stage.spans, NO_WINNER)).reshape(best.shape)
+
+    def pick(self, target: Target, x: Array, winner: Array) -> Array:
+        """The value of `x` at each winner, and 0 where there is none."""
+        stage, flat = self.flatten(target, x)
+        flat_winner = winner.reshape(output_shape(flat.shape, stage.spans))
+        picked = jnp.zeros(flat_winner.shape, x.dtype)
+        for number, value in enumerate(
+            stage.read(target, flat, jnp.asarray, np.zeros((), x.dtype))
+        ):
+            picked = jnp.where(flat_winner == number, value, picked)
+        return target.seal(picked).reshape(winner.shape)
+
+    def spread(self, target: Target, cotangent: Array, winner: Array | None, dtype: Any) -> Array:
+        """The transpose of `pick`, or without winners of `add`."""
+        sizes = {span.dim: span.size for span in self.spans}
+        shape = tuple(sizes.get(dim, size) for dim, size in enumerate(cotangent.shape))
+        stage, flat = self.flatten(target, cotangent)
+        winner = None if winner is None else winner.reshape(flat.shape)
+        if stage._gathers(target, flat):
+            cells = gathers.spread(flat, winner, stage.spans, target.tuned)
+        elif target.tuned and any(span.stride > 1 for span in stage._sliding):
+            phases = slices.spread_by_phases(flat, winner, stage._sliding).astype(dtype)
+            return target.seal(slices.join_phases(target.seal(phases), stage._sliding)).reshape(
+                shape
+            )
+        else:
+            cells = slices.spread_by_taps(flat, winner, stage._sliding)
+        return target.seal(cells.astype(dtype)).reshape(shape)
+
+    @property
+    def _tabled(self) -> bool:
+        return any(isinstance(span, Binned) for span in self.spans)
+
+    @property
+    def _sliding(self) -> tuple[Sliding, ...]:
+        return cast(tuple[Sliding, ...], self.spans)
+
+    def _gathers(self, target: Target, x: Array) -> bool:
+        first, last = self.spans[0].dim, self.spans[-1].dim
+        adjacent = last - first == len(self.spans) - 1
+        return self._tabled or (target.tuned and adjacent and has_long_rows(x.shape, last))
+
+    def read(
+        self,
+        target: Target,
+        x: Array,
+        prepare: Elementwise,
+        fill: np.ndarray,
+        must_fill: bool = False,
+        index_dtype: Any = np.int32,
+    ) -> list[Array]:
+        """Every tap. Unless `must_fill`, one that misses the cells may repeat a real one."""
+        if any(span.ragged for span in self.spans) and self._gathers(target, x):
+            needed = fill if must_fill else None
+            return gathers.read(x, self.spans, prepare, needed, target.tuned, index_dtype)
+        return slices.read(x, self._sliding, prepare, fill)
+
+    def flatten(self, target: Target, x: Array) -> tuple["Unrolled", Array]:
+        """Makes the innermost loop as long as it can be."""
+        *outer, last = self.spans
+        if not target.tuned:
+            return self, x
+        front, row = x.shape[: last.dim + 1], math.prod(x.shape[last.dim + 1 :])
+        if row == 1:
+            return self, x.reshape(front)
+        if isinstance(last, Binned) or last.stride > 1 or has_long_rows(x.shape, last.dim):
+            return self, x.reshape(*front, row)
+        # At stride 1, short rows join the pooled axis, whose taps are then a row apart.
+        scaled = {name: getattr(last, name) * row for name in ("size", "out", "dilation", "low")}
+        return Unrolled((*outer, replace(last, **scaled))), x.reshape(*front[:-1], front[-1] * row)

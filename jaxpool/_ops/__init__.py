@@ -1,0 +1,1 @@
+"""The public functions: dtypes, masks, divisors and derivative rules, one file per family."""

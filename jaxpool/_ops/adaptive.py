@@ -1,0 +1,57 @@
+"""Pools to a given output size, with PyTorch's bins."""
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxpool._geometry.arguments import OutputSize, Sizes
+from jaxpool._geometry.regions import bins
+from jaxpool._ops.dispatch import run
+from jaxpool._ops.extrema import extreme, max_with_indices
+from jaxpool._ops.sums import average
+
+
+def adaptive_avg_pool(
+    inputs: ArrayLike,
+    output_size: OutputSize,
+    data_format: str | None = "channels_last",
+    *,
+    axes: Sizes | None = None,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """The mean of each bin. From n cells to o, bin i is `[floor(i*n/o), ceil((i+1)*n/o))`.
+
+    Other arguments are as in `max_pool`.
+
+    Args:
+        output_size: The bins on each pooled axis, which may outnumber the cells. `None` keeps an
+            axis. Its entries set the rank, so a single int needs `axes`.
+
+    Example:
+        >>> jaxpool.adaptive_avg_pool(jnp.array([1, 2, 3, 4, 5]), 3, axes=0).tolist()
+        [1.5, 3.0, 4.5]
+    """
+    return run(average, inputs, mask, bins, output_size, data_format, axes)
+
+
+def adaptive_max_pool(
+    inputs: ArrayLike,
+    output_size: OutputSize,
+    data_format: str | None = "channels_last",
+    *,
+    axes: Sizes | None = None,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """The greatest value in each bin of `adaptive_avg_pool`, with the tie rule of `max_pool`."""
+    return run(extreme, inputs, mask, bins, output_size, data_format, axes, op="max")
+
+
+def adaptive_max_pool_with_indices(
+    inputs: ArrayLike,
+    output_size: OutputSize,
+    data_format: str | None = "channels_last",
+    *,
+    axes: Sizes | None = None,
+    mask: ArrayLike | None = None,
+) -> tuple[Array, Array]:
+    """`adaptive_max_pool`, and indices as from `max_pool_with_indices`."""
+    return run(max_with_indices, inputs, mask, bins, output_size, data_format, axes)

@@ -1,0 +1,37 @@
+"""The dtype of each result."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+def _result_of(reduction: Callable[[Array], Array], dtype: Any) -> np.dtype:
+    with jax.numpy_dtype_promotion("standard"):
+        return jax.eval_shape(reduction, np.zeros(1, dtype)).dtype
+
+
+def sum_dtype(dtype: Any) -> np.dtype:
+    return _result_of(jnp.sum, dtype)
+
+
+def mean_dtype(dtype: Any) -> np.dtype:
+    return _result_of(jnp.mean, dtype)
+
+
+def require_real(x: Array) -> None:
+    if jnp.issubdtype(x.dtype, jnp.complexfloating):
+        raise TypeError(
+            f"`inputs` has dtype {x.dtype}, which has no order. Only sums and "
+            "averages take complex values; pool `abs(inputs)` or the real part."
+        )
+
+
+def comparable(x: Array) -> Array:
+    """`x` exactly, in a dtype that has infinities if it is a float: 8-bit floats may lack them."""
+    require_real(x)
+    small = jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 2
+    return x.astype(jnp.float32) if small else x

@@ -1,0 +1,35 @@
+"""Max and min, with and without indices, over any regions."""
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxpool._geometry.spans import Span
+from jaxpool._kernels.extremes import find_winners, pick, window_extremes
+from jaxpool._kernels.reductions import Op, identity
+from jaxpool._ops.dtypes import comparable
+
+
+def masked(x: Array, keep: Array | None, op: Op = "add") -> Array:
+    return x if keep is None else jnp.where(keep, x, identity(op, x.dtype))
+
+
+def keeps_any(keep: Array | None, spans: Sequence[Span]) -> Array | None:
+    return None if keep is None else window_extremes(keep, spans, "max")
+
+
+def extreme(x: Array, keep: Array | None, spans: Sequence[Span], op: Op) -> Array:
+    best = window_extremes(masked(comparable(x), keep, op), spans, op, keep)
+    return masked(best, keeps_any(keep, spans)).astype(x.dtype)
+
+
+def max_with_indices(x: Array, keep: Array | None, spans: Sequence[Span]) -> tuple[Array, Array]:
+    best, winners = find_winners(masked(comparable(x), keep, "max"), spans, "max", keep)
+    sizes = [span.size for span in spans]
+    # Counting from 1 lets the 0 of a window without a winner become -1.
+    cells = (lax.iota(np.int32, math.prod(sizes)) + 1).reshape(sizes)
+    cells = lax.broadcast_in_dim(cells, x.shape, [span.dim for span in spans])
+    return masked(best, keeps_any(keep, spans)).astype(x.dtype), pick(cells, winners) - 1

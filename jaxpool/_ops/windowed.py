@@ -1,0 +1,184 @@
+"""Pools over sliding windows."""
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxpool._geometry.arguments import CeilMode, Padding, Sizes
+from jaxpool._geometry.windows import windows
+from jaxpool._ops.dispatch import run
+from jaxpool._ops.extrema import extreme, max_with_indices
+from jaxpool._ops.norms import norm
+from jaxpool._ops.sums import average, total
+
+
+def max_pool(
+    inputs: ArrayLike,
+    pool_size: Sizes,
+    strides: Sizes | None = None,
+    padding: Padding = "valid",
+    data_format: str | None = "channels_last",
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: CeilMode = False,
+    axes: Sizes | None = None,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """The greatest value in each window.
+
+    Padding never wins and NaN propagates. On a tie, the first cell in row-major order takes the
+    whole gradient.
+
+    Args:
+        inputs: `(*batch, *spatial, C)`, or `(*batch, C, *spatial)` with channels first.
+        pool_size: The window's length on each pooled axis. Its entries set the rank, so a single
+            int needs `axes`.
+        strides: The step between windows. `None` means `pool_size`.
+        padding: `"valid"`, `"same"`, `"same_lower"`, `"causal"`, an int, an int per axis, or a
+            `(low, high)` pair per axis.
+        data_format: `"channels_last"`, `"channels_first"`, or letters such as `"NCHW"`.
+        dilation: The step between the cells of a window.
+        ceil_mode: Whether a last, partial window is kept: `False`, `True` (PyTorch's rule),
+            `"caffe"` or `"mxnet"`.
+        axes: The pooled axes, paired with `pool_size` in the order given. Overrides `data_format`.
+        mask: Boolean or integer, true for the cells to keep. It has the rank of `inputs` and
+            broadcasts, or lacks only the channel axis. A window that keeps no cell gives 0.
+
+    Returns:
+        An array of the same rank and dtype. Without a ceil rule, an axis of n cells becomes
+        `(n + low + high - dilation * (pool_size - 1) - 1) // stride + 1`.
+
+    Example:
+        >>> x = jnp.array([[1.0], [4.0], [2.0], [3.0]])
+        >>> jaxpool.max_pool(x, (2,)).tolist()
+        [[4.0], [3.0]]
+    """
+    geometry = pool_size, strides, padding, data_format, dilation, ceil_mode, axes
+    return run(extreme, inputs, mask, windows, *geometry, op="max")
+
+
+def max_pool_with_indices(
+    inputs: ArrayLike,
+    pool_size: Sizes,
+    strides: Sizes | None = None,
+    padding: Padding = "valid",
+    data_format: str | None = "channels_last",
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: CeilMode = False,
+    axes: Sizes | None = None,
+    mask: ArrayLike | None = None,
+) -> tuple[Array, Array]:
+    """`max_pool`, and the cell that each value came from.
+
+    Returns:
+        The values, and int32 indices of the same shape. An index is flat and row-major over the
+        pooled axes of the unpadded input, as in PyTorch, and -1 where a window has no cell.
+
+    Example:
+        >>> values, indices = jaxpool.max_pool_with_indices(jnp.array([1, 5, 4, 2]), 2, axes=0)
+        >>> values.tolist(), indices.tolist()
+        ([5, 4], [1, 2])
+    """
+    geometry = pool_size, strides, padding, data_format, dilation, ceil_mode, axes
+    return run(max_with_indices, inputs, mask, windows, *geometry)
+
+
+def min_pool(
+    inputs: ArrayLike,
+    pool_size: Sizes,
+    strides: Sizes | None = None,
+    padding: Padding = "valid",
+    data_format: str | None = "channels_last",
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: CeilMode = False,
+    axes: Sizes | None = None,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """The least value in each window. Arguments, ties and NaN are as in `max_pool`.
+
+    Example:
+        >>> jaxpool.min_pool(jnp.array([1, 4, 2, 3]), 2, axes=0).tolist()
+        [1, 2]
+    """
+    geometry = pool_size, strides, padding, data_format, dilation, ceil_mode, axes
+    return run(extreme, inputs, mask, windows, *geometry, op="min")
+
+
+def avg_pool(
+    inputs: ArrayLike,
+    pool_size: Sizes,
+    strides: Sizes | None = None,
+    padding: Padding = "valid",
+    data_format: str | None = "channels_last",
+    *,
+    count_include_pad: bool = False,
+    dilation: Sizes = 1,
+    ceil_mode: CeilMode = False,
+    axes: Sizes | None = None,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """The mean of the real, unmasked cells in each window. Other arguments are as in `max_pool`.
+
+    Integers give floats, as in `jnp.mean`. Half precision is summed in float32.
+
+    Args:
+        count_include_pad: Also count the declared padding, as PyTorch and Caffe do. The overhang
+            of a ceil rule never counts.
+
+    Example:
+        >>> jaxpool.avg_pool(jnp.array([3, 6, 9]), 2, 1, "same", axes=0).tolist()
+        [4.5, 7.5, 9.0]
+    """
+    geometry = pool_size, strides, padding, data_format, dilation, ceil_mode, axes
+    return run(average, inputs, mask, windows, *geometry, count_include_pad=count_include_pad)
+
+
+def sum_pool(
+    inputs: ArrayLike,
+    pool_size: Sizes,
+    strides: Sizes | None = None,
+    padding: Padding = "valid",
+    data_format: str | None = "channels_last",
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: CeilMode = False,
+    axes: Sizes | None = None,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """The sum of each window. Arguments are as in `max_pool`; integers widen as in `jnp.sum`.
+
+    Example:
+        >>> jaxpool.sum_pool(jnp.array([1, 4, 2, 3]), 3, 1, "causal", axes=0).tolist()
+        [1, 5, 7, 9]
+    """
+    geometry = pool_size, strides, padding, data_format, dilation, ceil_mode, axes
+    return run(total, inputs, mask, windows, *geometry)
+
+
+def lp_pool(
+    inputs: ArrayLike,
+    pool_size: Sizes,
+    strides: Sizes | None = None,
+    padding: Padding = "valid",
+    data_format: str | None = "channels_last",
+    *,
+    p: float = 2,
+    dilation: Sizes = 1,
+    ceil_mode: CeilMode = False,
+    axes: Sizes | None = None,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """`sum(abs(x) ** p) ** (1 / p)` over each window. Other arguments are as in `max_pool`.
+
+    The gradient at a cell that holds zero is zero.
+
+    Args:
+        p: A Python number above 0, or `inf`. For a learnable exponent, see `gem_pool`.
+
+    Example:
+        >>> jaxpool.lp_pool(jnp.array([0.0, 0.0, 3.0, -4.0]), 2, axes=0).tolist()
+        [0.0, 5.0]
+    """
+    geometry = pool_size, strides, padding, data_format, dilation, ceil_mode, axes
+    return run(norm, inputs, mask, windows, *geometry, p=p)

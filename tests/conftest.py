@@ -1,0 +1,48 @@
+import importlib
+import os
+
+import hypothesis
+import jax
+import pytest
+
+jax.config.update("jax_num_cpu_devices", 4)
+os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+_COMMON = {
+    "deadline": None,
+    "database": None,
+    "suppress_health_check": list(hypothesis.HealthCheck),
+    "phases": [hypothesis.Phase.explicit, hypothesis.Phase.generate],
+}
+hypothesis.settings.register_profile("seeded", max_examples=20, derandomize=True, **_COMMON)
+hypothesis.settings.register_profile("thorough", max_examples=150, **_COMMON)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-peers", action="store_true", help="fail if a peer is missing")
+
+
+@pytest.fixture(scope="session")
+def peer(request):
+    """Imports another framework. Without it the test is skipped, unless peers are required."""
+    required = request.config.getoption("--require-peers")
+    return importlib.import_module if required else pytest.importorskip
+
+
+@pytest.fixture(autouse=True)
+def strict_promotion(request):
+    if request.node.get_closest_marker("lenient"):
+        yield
+        return
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def free_executables():
+    """Thousands of compiled programs would exhaust the process's memory mappings."""
+    yield
+    if len(jax.devices()[0].client.live_executables()) > 300:
+        jax.clear_caches()
