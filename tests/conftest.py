@@ -22,6 +22,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-peers", action="store_true", help="fail if a peer is missing")
+    parser.addoption("--every-pair", action="store_true", help="run all pairs of transformations")
 
 
 @pytest.fixture(scope="session")

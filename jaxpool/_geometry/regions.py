@@ -104,5 +104,5 @@ def check_indexable(lengths: Shape) -> None:
     if math.prod(lengths) > INT32_LIMIT:
         raise ValueError(
             f"Axes of lengths {lengths} hold {math.prod(lengths)} cells, more than an int32 index "
-            f"can address ({INT32_LIMIT}). Pool the array in pieces."
+            f"can address ({INT32_LIMIT}). Pool the array in pieces, or use less padding."
         )

@@ -6,6 +6,7 @@ from typing import Any
 from jaxpool._geometry import arguments
 from jaxpool._geometry.arguments import CeilMode, Pads, Shape
 from jaxpool._geometry.layout import Layout, layout_for
+from jaxpool._geometry.regions import INT32_LIMIT, check_indexable
 from jaxpool._geometry.spans import Sliding, ceil_div
 
 
@@ -30,8 +31,8 @@ class Windows:
                 size,
                 self._output_size(axis, size, pads[axis], any_padded),
                 self.pool_size[axis],
-                self.strides[axis],
-                self.dilation[axis],
+                min(self.strides[axis], INT32_LIMIT),
+                self.dilation[axis] if self.pool_size[axis] > 1 else 1,
                 *pads[axis],
             )
             for axis, (dim, size) in enumerate(pooled)
@@ -44,6 +45,7 @@ class Windows:
                     f"{span.high}), so the output size would be {span.out}. Use a smaller window "
                     "or more padding, and check `data_format`."
                 )
+            check_indexable((span.low + span.size + max(span.high, span.overhang),))
         return tuple(spans)
 
     def extent(self, axis: int) -> int:

@@ -23,10 +23,12 @@ def reduce_windows(x: Array, spans: Sequence[Sliding], op: Op) -> Array:
     for span in spans:
         dim = span.dim
         window[dim], strides[dim], dilation[dim] = span.window, span.stride, span.dilation
-        pads[dim] = (max(span.low, 0), max(span.overhang, 0))
         # XLA mishandles negative padding, so cells that no window reaches are cut off instead.
-        unused = -span.overhang if -span.overhang >= span.stride else 0
-        x = lax.slice_in_dim(x, max(-span.low, 0), max(span.size - unused, 0), axis=dim)
+        reach = (span.out - 1) * span.stride + span.extent
+        low, begin = min(max(span.low, 0), reach), min(max(-span.low, 0), span.size)
+        cells = min(span.size - begin, reach - low + span.stride - 1)
+        pads[dim] = (low, max(reach - low - cells, 0))
+        x = lax.slice_in_dim(x, begin, begin + cells, axis=dim)
     start = identity(op, x.dtype)
     return lax.reduce_window(x, start, COMBINE[op], window, strides, pads, None, dilation)
 

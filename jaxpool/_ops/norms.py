@@ -25,7 +25,7 @@ def norm(x: Array, keep: Array | None, spans: Sequence[Sliding], p: float) -> Ar
     dtype = mean_dtype(x.dtype)
     x = masked(x, keep).astype(accumulator(dtype))
     if p == 2:
-        return _power(window_sums(x * x, spans, x.dtype), 0.5).astype(dtype)
+        return power(window_sums(x * x, spans, x.dtype), 0.5).astype(dtype)
     # Unlike `abs`, this has a zero gradient at zero.
     magnitude = jnp.where(x < 0, -x, jnp.where(x == 0, 0, x))
     if p == 1:
@@ -36,9 +36,9 @@ def norm(x: Array, keep: Array | None, spans: Sequence[Sliding], p: float) -> Ar
     return _staged_norm(magnitude, plan(spans, x.shape, "sum"), p).astype(dtype)
 
 
-def _power(x: Array, p: Any) -> Array:
-    """`x ** p` for x >= 0, with a zero gradient at zero. XLA:CPU's own `pow` does not vectorize."""
-    if isinstance(p, float) and p.is_integer() and p <= 64:
+def power(x: Array, p: Any) -> Array:
+    """`x ** p`, with a zero gradient at zero. XLA:CPU's own `pow` does not vectorize."""
+    if isinstance(p, int | float) and p % 1 == 0 and p < 2**31:
         return lax.integer_pow(x, int(p))
     safe = jnp.where(x == 0, 1, x)
     root = isinstance(p, float) and p == 0.5
@@ -56,13 +56,13 @@ def _unit(largest: Array) -> Array:
 def _relative_powers(x: Array, spans: Sequence[Span], p: Any) -> tuple[Array, Array]:
     """`(x / unit) ** p` and `unit`, for windows that do not overlap."""
     unit = _unit(window_extremes(lax.stop_gradient(x), spans, "max"))
-    return _power(x * spread_sums(1 / unit, spans, x.shape), p), unit
+    return power(x * spread_sums(1 / unit, spans, x.shape), p), unit
 
 
 def _norm_of(parts: Sequence[Array], p: float) -> Array:
     unit = _unit(reduce(lax.max, parts))
     inverse = 1 / unit
-    return unit * _power(reduce(lax.add, (_power(part * inverse, p) for part in parts)), 1 / p)
+    return unit * power(reduce(lax.add, (power(part * inverse, p) for part in parts)), 1 / p)
 
 
 def _staged_norm(x: Array, stages: list[Any], p: float) -> Array:
@@ -79,7 +79,7 @@ def _staged_norm(x: Array, stages: list[Any], p: float) -> Array:
 def _stage_norm(x: Array, spans: Sequence[Sliding], p: float) -> Array:
     if all(span.whole or span.covers == 1 for span in spans):
         powers, unit = _relative_powers(x, spans, p)
-        return unit * _power(window_sums(powers, spans, x.dtype), 1 / p)
+        return unit * power(window_sums(powers, spans, x.dtype), 1 / p)
     return _norm_of(slices.read(x, spans, jnp.asarray, 0), p)
 
 
@@ -91,7 +91,7 @@ def generalized_mean(
     x = x.astype(accumulator(dtype))
     p = _exponent(p, output_shape(x.shape, tuple(spans))).astype(x.dtype)
     powers, unit = _relative_powers(masked(jnp.where(x < eps, eps, x), keep), spans, p)
-    mean = unit * _power(average(powers, keep, spans), 1 / p)
+    mean = unit * power(average(powers, keep, spans), 1 / p)
     return masked(mean, keeps_any(keep, spans)).astype(dtype)
 
 

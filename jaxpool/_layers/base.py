@@ -1,0 +1,125 @@
+"""What every layer can do: check its arguments, call its function, and describe itself."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, ClassVar, Self, dataclass_transform
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxpool._geometry.arguments import about_inputs, option
+from jaxpool._geometry.layout import format_name
+from jaxpool._geometry.regions import Regions
+from jaxpool._geometry.spans import output_shape
+from jaxpool._layers import config as configs
+from jaxpool._ops.dispatch import as_array
+from jaxpool._ops.dtypes import cast_floats, float_name
+
+_NOT_FOR_THE_FUNCTION = ("name", "parent", "dtype", "return_indices", "rng_collection", "rngs")
+
+
+@dataclass_transform(eq_default=False)
+def layer_fields(cls: type) -> Any:
+    """A dataclass that leaves comparing and printing to Flax."""
+    return dataclass(eq=False, repr=False)(cls)
+
+
+@layer_fields
+class Layer:
+    """The arguments and methods of every layer.
+
+    Attributes:
+        name: The layer's name.
+        dtype: If given, float inputs are first cast to it, as under a Keras dtype policy.
+    """
+
+    _: KW_ONLY
+    name: str | None = None
+    dtype: DTypeLike | None = None
+
+    rank: ClassVar[int]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        if cls.__doc__ is None:
+            cls.__doc__ = next(b for b in cls.__mro__[1:] if issubclass(b, Layer)).__doc__
+        super().__init_subclass__(**kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        """The arguments as plain JSON. Keyword-only ones appear unless they are the default."""
+        return configs.written(self._non_default(), self._given_name())
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], **extra: Any) -> Self:
+        """The layer for a config from `get_config`, ours or Keras's. `extra` is for `rngs`."""
+        return cls(**configs.read(config, [field.name for field in fields(cls)]), **extra)
+
+    def compute_output_shape(self, input_shape: Sequence[int | None]) -> tuple[Any, ...]:
+        """The output's shape. A length may be `None`, and stays so unless the layer sets it."""
+        with about_inputs(input_shape):
+            # A length that two different guesses disagree on depends on the unknown one.
+            one, other = (self._output_shape(input_shape, guess) for guess in (2**29, 2**30))
+        shape = tuple(a if a == b else None for a, b in zip(one, other, strict=True))
+        return (shape, shape) if getattr(self, "return_indices", False) else shape
+
+    def compute_mask(self, inputs: ArrayLike, mask: ArrayLike | None = None) -> Array | None:
+        """The next layer's mask: true where a window kept any cell. Global pools give None."""
+        if mask is None:
+            return None
+        shape, mask, layout = np.shape(inputs), as_array(mask), self._regions().layout
+        with about_inputs(shape):
+            lengths, pooled = layout.mask_shape(mask.shape, shape), dict(layout.pooled(shape))
+        ones = jnp.ones([pooled.get(dim, size) for dim, size in enumerate(lengths)], np.float32)
+        kept = self._pool_ones(ones, mask) > 0
+        return kept if mask.ndim == len(shape) else kept.squeeze(layout.channel_dim(len(shape)))
+
+    def _regions(self) -> Regions:
+        raise NotImplementedError
+
+    def _function(self) -> Callable[..., Any]:
+        raise NotImplementedError
+
+    def _settle(self) -> None:
+        """Checks the arguments, and gives equal ones one spelling."""
+        regions = self._regions()
+        for name, value in self._arguments("name", "parent", "rngs").items():
+            if name == "data_format":
+                value = format_name(value, self.rank)
+            elif name == "dtype":
+                value = None if value is None else float_name(value)
+            else:
+                value = getattr(regions, name) if hasattr(regions, name) else option(name, value)
+            setattr(self, name, value)
+
+    def _arguments(self, *without: str) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in without}
+
+    def _options(self) -> dict[str, Any]:
+        """The keyword arguments of `_function`. A subclass's own fields are not among them."""
+        family = next(c for c in type(self).__mro__ if c.__module__.startswith(__package__))
+        names = (field.name for field in fields(family))
+        return {name: getattr(self, name) for name in names if name not in _NOT_FOR_THE_FUNCTION}
+
+    def _non_default(self) -> dict[str, Any]:
+        defaults = {field.name: field.default for field in fields(self) if field.kw_only}
+        defaults["dilation"] = (1,) * self.rank
+        arguments = self._arguments("name", "parent", "rngs")
+        return {k: v for k, v in arguments.items() if k not in defaults or v != defaults[k]}
+
+    def _given_name(self) -> str | None:
+        return self.name
+
+    def _pool(self, inputs: ArrayLike, **given: Any) -> Any:
+        return self._function()(cast_floats(inputs, self.dtype), **self._options() | given)
+
+    def _pool_ones(self, ones: Array, mask: Array) -> Array:
+        pooled = self._pool(ones, mask=mask)
+        return pooled[0] if isinstance(pooled, tuple) else pooled
+
+    def _output_shape(self, shape: Sequence[int | None], guess: int) -> tuple[int, ...]:
+        known = tuple(guess if size is None else size for size in shape)
+        spans = self._regions().spans(known)
+        if getattr(self, "keepdims", True):
+            return output_shape(known, spans)
+        return tuple(size for dim, size in enumerate(known) if dim not in [s.dim for s in spans])

@@ -1,0 +1,273 @@
+"""Each family of layers: its arguments, its geometry and the function that it calls."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
+from typing import Any
+
+from jax import Array
+from jax.typing import ArrayLike
+
+import jaxpool
+from jaxpool._geometry.arguments import (
+    CeilMode,
+    OutputSize,
+    Padding,
+    Sizes,
+    about_inputs,
+    per_axis,
+    positive,
+)
+from jaxpool._geometry.fractions import fractions
+from jaxpool._geometry.layout import ranked_layout
+from jaxpool._geometry.regions import Regions, bins, blur, everything_ranked
+from jaxpool._geometry.windows import ranked_windows
+from jaxpool._layers.base import Layer, layer_fields
+from jaxpool._ops.dispatch import as_array
+
+
+@layer_fields
+class Windowed(Layer):
+    pool_size: Sizes
+    strides: Sizes | None = None
+    padding: Padding = "valid"
+    data_format: str | None = None
+    _: KW_ONLY
+    dilation: Sizes = 1
+    ceil_mode: CeilMode = False
+
+    def _regions(self) -> Regions:
+        placing = self.strides, self.padding, self.data_format, self.dilation, self.ceil_mode
+        return ranked_windows(self.rank, self.pool_size, *placing)
+
+
+@layer_fields
+class Max(Windowed):
+    """`jaxpool.max_pool` as a layer. With `return_indices`, it gives `(values, indices)`."""
+
+    pool_size: Sizes = 2
+    _: KW_ONLY
+    return_indices: bool = False
+
+    def _function(self) -> Callable[..., Any]:
+        return jaxpool.max_pool_with_indices if self.return_indices else jaxpool.max_pool
+
+
+@layer_fields
+class Average(Windowed):
+    """`jaxpool.avg_pool` as a layer."""
+
+    _: KW_ONLY
+    count_include_pad: bool = False
+
+    def _function(self) -> Callable[..., Any]:
+        return jaxpool.avg_pool
+
+
+@layer_fields
+class Lp(Windowed):
+    """`jaxpool.lp_pool` as a layer."""
+
+    _: KW_ONLY
+    p: float = 2
+
+    def _function(self) -> Callable[..., Any]:
+        return jaxpool.lp_pool
+
+
+@layer_fields
+class Global(Layer):
+    data_format: str | None = None
+    keepdims: bool = False
+
+    def compute_mask(self, inputs: ArrayLike, mask: ArrayLike | None = None) -> None:
+        return None
+
+    def _regions(self) -> Regions:
+        return everything_ranked(self.rank, self.data_format)
+
+    def _over_spatial_axes(self, function: Callable[..., Array]) -> Callable[..., Array]:
+        """Gives `data_format` to a function that takes `axes`."""
+
+        def ranked(
+            inputs: Array, data_format: str, mask: ArrayLike | None, **options: Any
+        ) -> Array:
+            layout = ranked_layout(self.rank, data_format)
+            with about_inputs(inputs.shape):
+                axes = layout.dims(inputs.ndim)
+                if mask is not None:
+                    mask = as_array(mask)
+                    mask = mask.reshape(layout.mask_shape(mask.shape, inputs.shape))
+            return function(inputs, axes, mask=mask, **options)
+
+        return ranked
+
+
+class GlobalMax(Global):
+    """`jaxpool.global_max_pool` over the spatial axes, as a layer."""
+
+    def _function(self) -> Callable[..., Any]:
+        return getattr(jaxpool, f"global_max_pool{self.rank}d")
+
+
+class GlobalAverage(Global):
+    """`jaxpool.global_avg_pool` over the spatial axes, as a layer."""
+
+    def _function(self) -> Callable[..., Any]:
+        return getattr(jaxpool, f"global_avg_pool{self.rank}d")
+
+
+@layer_fields
+class GlobalLp(Global):
+    """`jaxpool.global_lp_pool` over the spatial axes, as a layer."""
+
+    _: KW_ONLY
+    p: float = 2
+
+    def _function(self) -> Callable[..., Any]:
+        return self._over_spatial_axes(jaxpool.global_lp_pool)
+
+
+@layer_fields
+class GeM(Global):
+    """`jaxpool.gem_pool` over the spatial axes. Its float32 parameter `exponent` starts at `p`."""
+
+    _: KW_ONLY
+    p: float = 3.0
+    eps: float = 1e-6
+
+    def _function(self) -> Callable[..., Any]:
+        return self._over_spatial_axes(jaxpool.gem_pool)
+
+    def _settle(self) -> None:
+        positive("p", self.p)
+        super()._settle()
+
+
+@layer_fields
+class Adaptive(Layer):
+    output_size: OutputSize
+    data_format: str | None = None
+
+    def _regions(self) -> Regions:
+        return bins(per_axis("output_size", self.output_size, self.rank), self.data_format)
+
+
+@layer_fields
+class AdaptiveMax(Adaptive):
+    """`jaxpool.adaptive_max_pool` as a layer. With `return_indices`, it gives the indices too."""
+
+    _: KW_ONLY
+    return_indices: bool = False
+
+    def _function(self) -> Callable[..., Any]:
+        indexed = jaxpool.adaptive_max_pool_with_indices
+        return indexed if self.return_indices else jaxpool.adaptive_max_pool
+
+
+class AdaptiveAverage(Adaptive):
+    """`jaxpool.adaptive_avg_pool` as a layer."""
+
+    def _function(self) -> Callable[..., Any]:
+        return jaxpool.adaptive_avg_pool
+
+
+@layer_fields
+class Blur(Layer):
+    """`jaxpool.blur_pool` as a layer."""
+
+    filter_size: Sizes = 3
+    strides: Sizes = 2
+    padding: str = "reflect"
+    data_format: str | None = None
+
+    def _regions(self) -> Regions:
+        filter_size = per_axis("filter_size", self.filter_size, self.rank)
+        return blur(filter_size, self.strides, self.padding, self.data_format)
+
+    def _function(self) -> Callable[..., Any]:
+        return jaxpool.blur_pool
+
+
+@layer_fields
+class Unpool(Layer):
+    """`jaxpool.max_unpool` as a layer, called as `layer(inputs, indices, output_size)`."""
+
+    data_format: str | None = None
+
+    def compute_output_shape(
+        self, input_shape: Sequence[int | None], output_size: Sizes | None = None
+    ) -> tuple[Any, ...]:
+        """Without `output_size`, the pooled lengths are `None`."""
+        sizes = per_axis("output_size", output_size, self.rank)
+        pooled = dict(zip(self._regions().layout.dims(len(input_shape)), sizes, strict=True))
+        return tuple(pooled.get(dim, size) for dim, size in enumerate(input_shape))
+
+    def compute_mask(self, inputs: ArrayLike, mask: ArrayLike | None = None) -> None:
+        return None
+
+    def _regions(self) -> Regions:
+        return everything_ranked(self.rank, self.data_format)
+
+    def _function(self) -> Callable[..., Any]:
+        return jaxpool.max_unpool
+
+    def _unpool(self, inputs: ArrayLike, indices: ArrayLike, output_size: Sizes) -> Array:
+        sizes = per_axis("output_size", output_size, self.rank)
+        return self._pool(inputs, indices=indices, output_size=sizes)
+
+
+@layer_fields
+class Random(Layer):
+    _: KW_ONLY
+    deterministic: bool | None = None
+    rng_collection: str = "dropout"
+
+
+@layer_fields
+class Stochastic(Windowed, Random):
+    """`jaxpool.stochastic_pool` as a layer. It draws its key as `Dropout` does."""
+
+    def _function(self) -> Callable[..., Any]:
+        return jaxpool.stochastic_pool
+
+    def _pool_ones(self, ones: Array, mask: Array) -> Array:
+        return self._pool(ones, mask=mask, deterministic=True)
+
+
+@layer_fields
+class Fractional(Random):
+    output_size: OutputSize = None
+    data_format: str | None = None
+    _: KW_ONLY
+    ratio: float | Sequence[float] | None = None
+    pool_size: Sizes | None = None
+    overlapping: bool = False
+
+    def _regions(self) -> Regions:
+        output_size, ratio = (
+            None if value is None else per_axis(name, value, self.rank)
+            for name, value in (("output_size", self.output_size), ("ratio", self.ratio))
+        )
+        return fractions(output_size, self.data_format, ratio, self.pool_size, self.overlapping)
+
+    def _pool_ones(self, ones: Array, mask: Array) -> Array:
+        if not self.deterministic:
+            raise ValueError(
+                "Unless `deterministic`, the windows move with the key. Pool the mask itself with "
+                "`jaxpool.fractional_max_pool`, and give it and the layer the same key."
+            )
+        return super()._pool_ones(ones, mask)
+
+
+class FractionalMax(Fractional):
+    """`jaxpool.fractional_max_pool` as a layer. It draws its key as `Dropout` does."""
+
+    def _function(self) -> Callable[..., Any]:
+        return jaxpool.fractional_max_pool
+
+
+class FractionalAverage(Fractional):
+    """`jaxpool.fractional_avg_pool` as a layer. It draws its key as `Dropout` does."""
+
+    def _function(self) -> Callable[..., Any]:
+        return jaxpool.fractional_avg_pool

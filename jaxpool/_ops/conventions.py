@@ -1,0 +1,211 @@
+"""Formulas and index numberings that only other frameworks use.
+
+Each wraps a plain pool. `apply` calls it, and `show` writes out the same steps, given a function
+that writes the plain call from the text of its leading arguments.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxpool._geometry import arguments
+from jaxpool._geometry.arguments import Shape
+from jaxpool._geometry.regions import check_indexable
+from jaxpool._kernels.reductions import accumulator
+from jaxpool._ops.dispatch import as_array
+from jaxpool._ops.dtypes import cast_floats, mean_dtype
+from jaxpool._ops.norms import power
+
+Plain: TypeAlias = Callable[..., Any]
+Writer: TypeAlias = Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class Convention:
+    """The plain pool itself."""
+
+    def apply(self, pool: Plain, /, *inputs: Any, **options: Any) -> Any:
+        return pool(*inputs, **options)
+
+    def show(self, call: Writer) -> str:
+        return call("x")
+
+
+@dataclass(frozen=True)
+class Cast(Convention):
+    dtype: str
+
+    def apply(self, pool: Plain, /, x: Array, **options: Any) -> Any:
+        return pool(cast_floats(x, self.dtype), **options)
+
+    def show(self, call: Writer) -> str:
+        return call(f"x.astype({self.dtype!r})")
+
+
+@dataclass(frozen=True)
+class AnyRank(Convention):
+    """A global pool over all axes but the batch and the channels."""
+
+    channels_first: bool = True
+
+    def apply(self, pool: Plain, /, x: Array, **options: Any) -> Any:
+        ndim = np.ndim(x)
+        if ndim < 3:
+            raise ValueError(
+                f"The input has shape {np.shape(x)}: no batch, channel and pooled axis."
+            )
+        return pool(x, range(2, ndim) if self.channels_first else range(1, ndim - 1), **options)
+
+    def show(self, call: Writer) -> str:
+        return call("x, range(2, x.ndim)" if self.channels_first else "x, range(1, x.ndim - 1)")
+
+
+@dataclass(frozen=True)
+class Divided(Convention):
+    divisor: int
+
+    def apply(self, pool: Plain, /, x: Array, **options: Any) -> Any:
+        x, dtype = _widened(x)
+        return (pool(x, **options) / self.divisor).astype(dtype)
+
+    def show(self, call: Writer) -> str:
+        return f"{call('x')} / {self.divisor}"
+
+
+@dataclass(frozen=True)
+class SignedNorm(Convention):
+    """`(pool(x ** p) * scale) ** (1 / p)`, with no absolute value.
+
+    The root of a negative number is NaN, unless `odd_root` asks for the real one.
+    """
+
+    p: float
+    scale: int = 1
+    odd_root: bool = False
+    inner: Convention = Convention()
+
+    def apply(self, pool: Plain, /, x: Array, **options: Any) -> Any:
+        x, dtype = _widened(x)
+        total = self.inner.apply(pool, power(x, self.p), **options) * self.scale
+        sign = jnp.sign(total) if self.odd_root else 1
+        return (sign * power(sign * total, 1 / self.p)).astype(dtype)
+
+    def show(self, call: Writer) -> str:
+        total = self.inner.show(lambda given: call(given.replace("x", f"x ** {self.p:g}", 1)))
+        total = total if self.scale == 1 else f"({total} * {self.scale})"
+        return (
+            f"jnp.cbrt({total})"
+            if self.odd_root and self.p == 3
+            else f"{total} ** (1 / {self.p:g})"
+        )
+
+
+def _widened(x: Array) -> tuple[Array, Any]:
+    x = as_array(x)
+    dtype = mean_dtype(x.dtype)
+    return jnp.asarray(x, accumulator(dtype)), dtype
+
+
+@dataclass(frozen=True)
+class KeyDecides(Convention):
+    """A stochastic pool that samples if it is given a key, and evaluates if not.
+
+    With `whole`, its window is the last two axes.
+    """
+
+    whole: bool = False
+
+    def apply(self, pool: Plain, /, x: Array, key: Array | None = None, **options: Any) -> Any:
+        window = [np.shape(x)[-2:]] if self.whole else []
+        return pool(x, *window, key=key, **{"deterministic": key is None, **options})
+
+    def show(self, call: Writer) -> str:
+        return call(f"x, {'x.shape[-2:], ' * self.whole}key=key, deterministic=key is None")
+
+
+@dataclass(frozen=True)
+class TensorIndices(Convention):
+    """Indices that count the channels too, and perhaps the batch."""
+
+    rank: int
+    channels_first: bool
+    with_batch: bool = True
+    column_major: bool = False
+
+    def apply(self, pool: Plain, /, x: Array, **options: Any) -> Any:
+        values, indices = pool(x, **options)
+        return values, _renumbered(indices, np.shape(x), self)
+
+    def show(self, call: Writer) -> str:
+        scope = "the whole tensor" if self.with_batch else "each image, channels included"
+        return f"{call('x')}  # indices renumbered over {scope}"
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def _renumbered(indices: Array, shape: Shape, rule: TensorIndices) -> Array:
+    dtype, ndim = jax.dtypes.canonicalize_dtype(np.int64), len(shape)
+    counted = range(0 if rule.with_batch else ndim - rule.rank - 1, ndim)
+    if dtype == np.int32:
+        check_indexable(tuple(shape[dim] for dim in counted if isinstance(shape[dim], int)))
+    first = ndim - rule.rank - (not rule.channels_first)
+    sizes, cell = shape[first : first + rule.rank], indices.astype(dtype)
+    if rule.column_major:
+        parts = enumerate(jnp.unravel_index(cell, sizes))
+        cell = sum(part * math.prod(sizes[:axis]) for axis, part in parts)
+    flat = cell * math.prod(shape[first + rule.rank :])
+    for dim in set(counted) - set(range(first, first + rule.rank)):
+        flat += lax.broadcasted_iota(dtype, indices.shape, dim) * math.prod(shape[dim + 1 :])
+    return jnp.where(indices < 0, -1, flat)
+
+
+@dataclass(frozen=True)
+class Unpooled(Convention):
+    """A channels-first unpool whose output size, unless given, undoes these windows."""
+
+    pool_size: Shape
+    strides: Shape
+    total_padding: Shape
+    tensor_indices: bool
+
+    def apply(self, pool: Plain, /, x: Array, indices: Array, output_size: Any = None) -> Any:
+        shape, rank = np.shape(x), len(self.pool_size)
+        front = shape[:-rank]
+        with arguments.about_inputs(shape):
+            sizes = self._undone(shape) if output_size is None else self._given(output_size, front)
+        if self.tensor_indices:
+            return pool(x, indices, (*front, *sizes), axes=range(len(shape)))
+        return pool(x, indices, sizes, "channels_first")
+
+    def show(self, call: Writer) -> str:
+        layout = "axes=range(x.ndim)" if self.tensor_indices else "'channels_first'"
+        default = (
+            f"pool_size={self.pool_size}, strides={self.strides}, padding {self.total_padding}"
+        )
+        return f"{call(f'x, indices, output_size, {layout}')}  # by default undoes {default}"
+
+    def _undone(self, shape: Shape) -> Shape:
+        pooled = arguments.per_axis("inputs.shape", shape[-len(self.strides) :], len(self.strides))
+        axes = zip(pooled, self.pool_size, self.strides, self.total_padding, strict=True)
+        return tuple((size - 1) * stride + window - pad for size, window, stride, pad in axes)
+
+    def _given(self, output_size: Sequence[Any], front: Shape) -> Shape:
+        rank = len(self.pool_size)
+        sizes = tuple(arguments.integer("output_size", size) for size in output_size)
+        if len(sizes) != rank and sizes[:-rank] != front:
+            raise ValueError(
+                f"`output_size`={sizes} must be the {rank} pooled lengths, alone or after {front}."
+            )
+        return sizes[-rank:]
+
+
+@dataclass(frozen=True)
+class Boxes(Convention):
+    def show(self, call: Writer) -> str:
+        return call("x, boxes, batch_indices")

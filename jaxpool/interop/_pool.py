@@ -1,0 +1,96 @@
+"""The object that every importer returns."""
+
+import inspect
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jaxpool
+from jaxpool._geometry.arguments import Pads
+from jaxpool._geometry.windows import Windows, windows
+from jaxpool._layers.base import Layer
+from jaxpool._ops.conventions import Cast, Convention
+from jaxpool.interop._fields import within_limit
+
+_PLAIN = Convention()
+_PLACING = tuple(inspect.signature(windows).parameters)
+
+
+@dataclass(frozen=True, repr=False)
+class Pool:
+    """A pooling step of another framework: frozen, hashable, and callable on its arrays.
+
+    Its `repr` is the jaxpool call that it stands for.
+
+    Attributes:
+        function: The name of the jaxpool function.
+        arguments: Its arguments that differ from the defaults, as `(name, value)` pairs.
+    """
+
+    function: str
+    arguments: tuple[tuple[str, Any], ...]
+    convention: Convention = _PLAIN
+    # What an exporter needs to write the description back, such as its name.
+    labels: tuple[tuple[str, Any], ...] = field(default=(), compare=False)
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        plain = partial(getattr(jaxpool, self.function), **dict(self.arguments))
+        return self.convention.apply(plain, *inputs, **options)
+
+    def __repr__(self) -> str:
+        written = [
+            f"{name}={value!r}".replace("=inf", "=float('inf')") for name, value in self.arguments
+        ]
+        return self.convention.show(
+            lambda given: f"jaxpool.{self.function}({', '.join([given, *written])})"
+        )
+
+
+def call(function: str, convention: Convention = _PLAIN, **arguments: Any) -> Pool:
+    """The pool that calls `function`. Equal calls give equal pools, however they are spelled."""
+    if "pool_size" in arguments:
+        arguments |= _canonical(arguments)
+    parameters = inspect.signature(getattr(jaxpool, function)).parameters.values()
+    given = [
+        (p.name, arguments[p.name])
+        for p in parameters
+        if arguments.get(p.name, p.default) != p.default
+    ]
+    return Pool(function, tuple(given), convention)
+
+
+def windows_of(arguments: dict[str, Any]) -> Windows:
+    return windows(**{name: arguments[name] for name in _PLACING if name in arguments})
+
+
+def _canonical(arguments: dict[str, Any]) -> dict[str, Any]:
+    placed = windows_of(arguments)
+    within_limit("dilation", [placed.extent(axis) for axis in range(placed.layout.rank)])
+    if not isinstance(placed.padding, str):
+        within_limit("padding", [1 + low + high for low, high in placed.padding])
+    return {
+        "pool_size": placed.pool_size,
+        "strides": placed.strides,
+        "padding": _shortest(placed.padding),
+        "dilation": placed.dilation if max(placed.dilation) > 1 else 1,
+        "data_format": "channels_first" if placed.layout.channels_first else "channels_last",
+    }
+
+
+def _shortest(padding: str | Pads) -> Any:
+    if isinstance(padding, str) or any(low != high for low, high in padding):
+        return padding
+    return tuple(low for low, _ in padding) if any(low for low, _ in padding) else "valid"
+
+
+def as_pool(pool: Any) -> Pool:
+    """An imported pool itself, or the call that a layer makes."""
+    if isinstance(pool, Pool):
+        return pool
+    if not isinstance(pool, Layer):
+        raise TypeError(f"`pool` must be a jaxpool layer or an imported pool, but got {pool!r}.")
+    function = pool._function().__name__
+    if function not in jaxpool.__all__ or hasattr(pool, "deterministic"):
+        raise ValueError(f"Other frameworks have no step like {type(pool).__name__}.")
+    convention = _PLAIN if pool.dtype is None else Cast(str(pool.dtype))
+    return call(function, convention, **pool._options())

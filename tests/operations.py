@@ -1,0 +1,105 @@
+"""Every public operation, as `call(x, mask, key)` on an `(N, H, W, C)` array.
+
+The tests of transformations, meshes and platforms run on this list, and one test fails if a public
+function is missing from it.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxpool
+
+SHAPE = (4, 8, 6, 4)
+BOXES = np.float32([[0.5, 1, 5, 7], [-2, 2, 3, 4.5], [1, 1, 1.5, 9]])
+
+
+@dataclasses.dataclass(frozen=True)
+class Operation:
+    name: str
+    call: Callable
+    # Slides a window, so a sharded pooled axis needs only halos.
+    windowed: bool = False
+    # Sends each image's result from that image alone.
+    per_image: bool = True
+
+    def __call__(self, x, mask=None, key=None):
+        return self.call(x, mask, jax.random.key(0) if key is None else key)
+
+
+def _plain(name, *arguments, label="", windowed=False, keyed=False, **options):
+    def call(x, mask, key):
+        function = partial(getattr(jaxpool, name), **options, **({"key": key} if keyed else {}))
+        result = function(x, *arguments, mask=mask)
+        if isinstance(result, tuple):
+            return result[0] + result[1].astype(result[0].dtype)
+        return result
+
+    return Operation(name + label, call, windowed)
+
+
+def _unpool(x, mask, key):
+    values, indices = jaxpool.max_pool_with_indices(x, (3, 3), 2, 1, mask=mask)
+    return jaxpool.max_unpool(values, indices, x.shape[1:3])
+
+
+def _pool_mask(x, mask, key):
+    kept = jaxpool.pool_mask(x > 0, (3, 3), 1, 1, has_channels=True)
+    return jnp.where(kept if mask is None else kept & mask[..., None], x, 0)
+
+
+def _roi_align(x, mask, key, **options):
+    kept = x if mask is None else jnp.where(mask[..., None], x, 0)
+    return jaxpool.roi_align(kept, BOXES, np.int32([0, 3, 0]), 2, **options)
+
+
+_windowed = partial(_plain, windowed=True)
+OPERATIONS = [
+    _windowed("max_pool", (3, 3), 2, 1),
+    _windowed("min_pool", (2, 2), 1, "same", dilation=2),
+    _windowed("max_pool_with_indices", (2, 2)),
+    _windowed("avg_pool", (3, 3), 2, "same"),
+    _windowed("sum_pool", (3, 2), 1, "causal"),
+    _windowed("lp_pool", (2, 2)),
+    _windowed("lp_pool", (3, 2), 2, "same", p=2.5, label=":scaled"),
+    _windowed("stochastic_pool", (3, 3), 2, 1, keyed=True),
+    _windowed("stochastic_pool", (2, 2), deterministic=True, label=":mean"),
+    _plain("stochastic_pool", (9, 8), 6, "same", keyed=True, label=":wide"),
+    _windowed("blur_pool", (3, 3)),
+    _plain("global_max_pool", (1, 2)),
+    _plain("global_min_pool", (1, 2), keepdims=True),
+    _plain("global_avg_pool", (1, 2)),
+    _plain("global_sum_pool", 1),
+    _plain("global_lp_pool", (1, 2), p=3),
+    _plain("gem_pool", (1, 2), 2.5),
+    _plain("adaptive_avg_pool", (3, 4)),
+    _plain("adaptive_max_pool", (3, 7)),
+    _plain("adaptive_max_pool_with_indices", (5, None)),
+    _plain("fractional_max_pool", (5, 4), pool_size=2, keyed=True),
+    _plain("fractional_avg_pool", (5, 4), overlapping=True, keyed=True),
+    Operation("max_unpool", _unpool),
+    Operation("pool_mask", _pool_mask, windowed=True),
+    Operation("roi_align", _roi_align, per_image=False),
+    Operation("roi_align:max", partial(_roi_align, mode="onnx_max"), per_image=False),
+]
+
+
+def over_operations(condition=lambda operation: True):
+    chosen = list(filter(condition, OPERATIONS))
+    return pytest.mark.parametrize("op", chosen, ids=[operation.name for operation in chosen])
+
+
+def data(seed=0, shape=SHAPE):
+    """An input full of ties, and a mask for it."""
+    rng = np.random.default_rng(seed)
+    return rng.integers(-2, 4, shape).astype(np.float32), rng.random(shape[:-1]) < 0.7
+
+
+def energy(function):
+    """A scalar with a second derivative."""
+    return lambda *arguments: jnp.sum(function(*arguments) ** 2)

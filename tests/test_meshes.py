@@ -1,0 +1,138 @@
+"""Sharded inputs: the same values, and no more communication than the operation needs."""
+
+import re
+import socket
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import chex
+import jax
+import numpy as np
+import pytest
+from jax import P
+from jax.sharding import AxisType
+
+import jaxpool
+
+from operations import Operation, data, over_operations
+
+close = partial(chex.assert_trees_all_close, rtol=1e-5, atol=1e-5)
+AXIS_TYPES = pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+
+
+def mesh_of(kind):
+    return jax.make_mesh((2, 2), ("a", "b"), (kind, kind), devices=jax.devices("cpu"))
+
+
+def there_and_back(op):
+    def both(x, mask):
+        y, pullback = jax.vjp(lambda x: op(x, mask), x)
+        return y, pullback(y)[0]
+
+    return both
+
+
+def collectives(op, kind, spec, x, mask):
+    """Checks the sharded results, and returns the kinds of communication that they took."""
+    mesh, both = mesh_of(kind), there_and_back(op)
+    expected = jax.jit(both)(x, mask)
+    placed = [
+        None
+        if array is None
+        else jax.device_put(array, jax.NamedSharding(mesh, P(*spec[: array.ndim])))
+        for array in (x, mask)
+    ]
+    with jax.set_mesh(mesh):
+        compiled = jax.jit(both).lower(*placed).compile()
+        close(jax.device_get(compiled(*placed)), jax.device_get(expected))
+    names = "all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter"
+    return set(re.findall(rf" ({names})(?:-start)?\(", compiled.as_text()))
+
+
+@AXIS_TYPES
+@over_operations()
+def test_batch_and_channels_need_no_communication(op, kind):
+    spec = ("a" if op.per_image else None, None, None, "b")
+    assert collectives(op, kind, spec, *data()) == set()
+
+
+@AXIS_TYPES
+@over_operations()
+def test_a_pooled_axis_exchanges_halos_only(op, kind):
+    found = collectives(op, kind, (None, ("a", "b"), None, None), *data(shape=(2, 32, 6, 4)))
+    assert found <= {"collective-permute"} or not op.windowed
+
+
+@AXIS_TYPES
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
+@pytest.mark.parametrize("placing", [(5, 1, "same"), (15, 1, "same"), (4, 4), (7, 2, 3), (3, 2)])
+def test_halos_of_other_windows_on_both_axes(name, placing, kind):
+    window, *rest = placing
+    op = Operation(name, lambda x, *_: getattr(jaxpool, name)(x, (window, window), *rest))
+    x, _ = data(shape=(1, 64, 64, 2))
+    found = collectives(op, kind, (None, "a", "b", None), x, None)
+    # `Explicit` cannot split an odd output evenly, so there it is gathered.
+    assert found <= {"collective-permute"} or (placing == (3, 2) and kind == AxisType.Explicit)
+
+
+@over_operations(lambda op: op.per_image)
+def test_shard_map(op):
+    (x, mask), mesh = data(), mesh_of(AxisType.Explicit)
+    spec = P("a", None, None, "b")
+    specs = (spec, P("a"))
+
+    def local(x, mask):
+        y, pullback = jax.vjp(lambda x: op(x, mask), x)
+        return pullback(y)[0]
+
+    placed = [
+        jax.device_put(a, jax.NamedSharding(mesh, s)) for a, s in zip((x, mask), specs, strict=True)
+    ]
+    result = np.asarray(
+        jax.jit(jax.shard_map(local, mesh=mesh, in_specs=specs, out_specs=spec))(*placed)
+    )
+    close(result[2:, ..., :2], np.asarray(jax.jit(local)(x[2:, ..., :2], mask[2:])))
+
+
+@over_operations()
+def test_grad_outside_shard_map_with_a_mask_that_alone_varies(op):
+    (x, mask), mesh = data(), mesh_of(AxisType.Auto)
+    masks = np.stack([mask, ~mask])
+
+    def local(x, masks):
+        return jax.lax.psum((op(x, masks[0]) ** 2).sum(), "a")
+
+    sharded = jax.shard_map(local, mesh=mesh, in_specs=(P(), P("a")), out_specs=P())
+    plain = jax.jit(jax.grad(lambda x, mask: (op(x, mask) ** 2).sum()))
+    close(
+        np.asarray(jax.jit(jax.grad(sharded))(x, masks)),
+        plain(x, mask) + plain(x, ~mask),
+        atol=1e-4,
+    )
+
+
+def test_explicit_sharding_carries_over_without_jit():
+    sharding = jax.NamedSharding(mesh_of(AxisType.Explicit), P("a", "b", None, None))
+    x = jax.device_put(data()[0], sharding)
+    assert jaxpool.max_pool(x, (2, 2)).sharding == sharding
+    assert jaxpool.global_avg_pool2d(x).sharding.spec == P("a", None)
+
+
+def test_two_processes():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    script = Path(__file__).with_name("distributed_worker.py")
+    workers = [
+        subprocess.Popen([sys.executable, script, str(port), str(rank)], stdout=subprocess.PIPE)
+        for rank in range(2)
+    ]
+    try:
+        outputs = [worker.communicate(timeout=120)[0] for worker in workers]
+    finally:
+        for worker in workers:
+            worker.kill()
+    assert [worker.returncode for worker in workers] == [0, 0]
+    assert all(b"4 shards agree" in output for output in outputs)

@@ -1,0 +1,68 @@
+"""Memory and program size follow the arrays, and not the windows."""
+
+import math
+
+import jax
+import numpy as np
+import pytest
+
+import jaxpool
+
+from operations import energy, over_operations
+
+
+def scratch_bytes(function, shape):
+    compiled = jax.jit(function).lower(jax.ShapeDtypeStruct(shape, np.float32)).compile()
+    return compiled.memory_analysis().temp_size_in_bytes
+
+
+@over_operations()
+def test_memory_grows_with_the_batch(op):
+    small, large = (scratch_bytes(jax.grad(energy(op)), (n, 56, 56, 32)) for n in (8, 80))
+    assert large <= 10.5 * small + 4096
+    assert large <= 8 * 4 * 80 * 56 * 56 * 32
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        jaxpool.max_pool,
+        jaxpool.avg_pool,
+        lambda *arguments: jaxpool.lp_pool(*arguments, p=3),
+        lambda *arguments: jaxpool.stochastic_pool(*arguments, key=jax.random.key(0)),
+    ],
+    ids=["max", "avg", "lp", "stochastic"],
+)
+def test_wide_windows_are_not_stored(pool):
+    shape = (2, 128, 128, 16)
+    used = scratch_bytes(jax.grad(energy(lambda x: pool(x, (25, 25), 1, "same"))), shape)
+    assert used <= 25 * 4 * math.prod(shape)
+
+
+def test_the_backward_of_max_keeps_one_byte_per_window():
+    x = np.ones((2, 16, 16, 8), np.float32)
+    y, pullback = jax.vjp(lambda x: jaxpool.max_pool(x, (3, 3), 2, 1), x)
+    assert sum(leaf.nbytes for leaf in jax.tree.leaves(pullback)) == y.size
+
+
+@pytest.mark.parametrize("pool", [jaxpool.adaptive_avg_pool, jaxpool.adaptive_max_pool])
+def test_the_program_does_not_grow_with_the_bins(pool):
+    def lines(bins):
+        x = jax.ShapeDtypeStruct((2, 3 * bins + 1, 8), np.float32)
+        return jax.jit(jax.grad(energy(lambda x: pool(x, (bins,))))).lower(x).as_text().count("\n")
+
+    assert lines(2000) <= lines(20)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: jaxpool.max_pool_with_indices(x, (2, 2)),
+        lambda x: jaxpool.adaptive_max_pool_with_indices(x, (2, 2)),
+        lambda x: jaxpool.max_unpool(x[:2, :2], np.zeros((2, 2, 1), np.int32), (2**16, 2**15)),
+        lambda x: jaxpool.roi_align(x, np.zeros((1, 4)), None, 2),
+    ],
+)
+def test_an_index_beyond_int32_is_refused_while_tracing(call):
+    with pytest.raises(ValueError, match="int32"):
+        jax.eval_shape(call, jax.ShapeDtypeStruct((2**16, 2**15, 1), np.float32))
