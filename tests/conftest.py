@@ -6,7 +6,7 @@ import jax
 import pytest
 
 jax.config.update("jax_num_cpu_devices", 4)
-os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+os.environ.setdefault("KERAS_BACKEND", "jax")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 _COMMON = {

@@ -16,7 +16,7 @@ from jax.sharding import AxisType
 
 import jaxpool
 
-from operations import Operation, data, over_operations
+from operations import data, over_operations
 
 close = partial(chex.assert_trees_all_close, rtol=1e-5, atol=1e-5)
 AXIS_TYPES = pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
@@ -70,10 +70,12 @@ def test_a_pooled_axis_exchanges_halos_only(op, kind):
 @pytest.mark.parametrize("placing", [(5, 1, "same"), (15, 1, "same"), (4, 4), (7, 2, 3), (3, 2)])
 def test_halos_of_other_windows_on_both_axes(name, placing, kind):
     window, *rest = placing
-    op = Operation(name, lambda x, *_: getattr(jaxpool, name)(x, (window, window), *rest))
+    pool = getattr(jaxpool, name)
+    # An odd output cannot leave `jit` sharded, so only the gradient does.
+    op = jax.grad(lambda x, _: (pool(x, (window, window), *rest) ** 2).sum())
     x, _ = data(shape=(1, 64, 64, 2))
     found = collectives(op, kind, (None, "a", "b", None), x, None)
-    # `Explicit` cannot split an odd output evenly, so there it is gathered.
+    # `Explicit` cannot split an odd output at all, so there it is gathered.
     assert found <= {"collective-permute"} or (placing == (3, 2) and kind == AxisType.Explicit)
 
 

@@ -18,6 +18,8 @@ from operations import SHAPE, data, energy, over_operations
 from strategies import one_of, tied, windowed_cases
 
 close = partial(chex.assert_trees_all_close, rtol=1e-5, atol=1e-5)
+# These draw, rescale or weigh each tap, which `reduce_window` cannot.
+WITHOUT_A_NATIVE_FORM = ("stochastic_pool", "lp_pool:scaled", "blur_pool")
 
 
 def with_gradient(op):
@@ -25,7 +27,9 @@ def with_gradient(op):
 
 
 def lowering(function, platform, *arguments):
-    return export.export(jax.jit(function), platforms=[platform])(*arguments).mlir_module()
+    """The names of the StableHLO operations."""
+    module = export.export(jax.jit(function), platforms=[platform])(*arguments).mlir_module()
+    return set(re.findall(r"stablehlo\.(\w+)", module))
 
 
 @over_operations()
@@ -47,18 +51,19 @@ def test_every_platforms_form_gives_the_same_results(op):
         close(FORMS[platform](function)(x, mask), expected)
 
 
-@over_operations(lambda op: op.windowed and op.name not in ("stochastic_pool", "lp_pool:scaled"))
+@over_operations(lambda op: op.windowed and op.name not in WITHOUT_A_NATIVE_FORM)
 def test_tpu_gets_reduce_window_and_no_workaround(op):
     x, _ = data()
     assert "reduce_window" in lowering(op, "tpu", x)
-    workarounds = "optimization_barrier|stablehlo.while|stablehlo.gather|bitcast_convert"
-    assert not re.search(workarounds, lowering(jax.grad(energy(op)), "tpu", x))
-    assert re.search(workarounds, lowering(op, "cpu", x))
+    workarounds = {"optimization_barrier", "while", "gather", "bitcast_convert"}
+    assert not workarounds & lowering(jax.grad(energy(op)), "tpu", x)
+    assert workarounds & lowering(op, "cpu", x)
 
 
 @over_operations(lambda op: re.search("max_pool|min_pool", op.name) and "frac" not in op.name)
 def test_the_max_backward_on_gpu_has_no_scatter(op):
-    assert "scatter" not in lowering(jax.grad(energy(op)), "cuda", *data())
+    names = lowering(jax.grad(energy(op)), "cuda", *data())
+    assert "select" in names and not {"scatter", "select_and_scatter"} & names
 
 
 @pytest.mark.parametrize("large", [False, True], ids=["small", "over_4096"])

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from jaxpool._geometry import arguments
 from jaxpool._geometry.arguments import Shape
 from jaxpool._geometry.layout import Layout, layout_for, named_layout, ranked_layout
-from jaxpool._geometry.spans import Adaptive, Resized, Sliding, ceil_div
+from jaxpool._geometry.spans import Adaptive, Resized, Sliding
 
 INT32_LIMIT = 2**31 - 1
 
@@ -56,33 +56,6 @@ def _adaptive(dim: int, size: int, out: int) -> Sliding | Adaptive:
 def bins(output_size: Any, data_format: Any = None, axes: Any = None) -> Bins:
     layout = layout_for("output_size", output_size, data_format, axes)
     return Bins(layout, arguments.output_sizes(output_size, layout.rank))
-
-
-@dataclass(frozen=True)
-class Blur:
-    layout: Layout
-    filter_size: Shape
-    strides: Shape
-    padding: str
-
-    def spans(self, shape: Shape) -> tuple[Sliding, ...]:
-        axes = zip(self.layout.pooled(shape), self.filter_size, self.strides, strict=True)
-        return tuple(
-            Sliding(
-                dim, size, ceil_div(size, step), taps, step, 1, (taps - 1) // 2, taps // 2, True
-            )
-            for (dim, size), taps, step in axes
-        )
-
-
-def blur(filter_size: Any, strides: Any, padding: Any, data_format: Any, axes: Any = None) -> Blur:
-    layout = layout_for("filter_size", filter_size, data_format, axes)
-    return Blur(
-        layout,
-        arguments.sizes("filter_size", filter_size, layout.rank),
-        arguments.sizes("strides", strides, layout.rank),
-        arguments.choice("padding", padding, ("reflect", "zeros")),
-    )
 
 
 @dataclass(frozen=True)

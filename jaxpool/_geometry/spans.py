@@ -1,7 +1,7 @@
 """The ways in which windows can lie along one axis."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 
@@ -19,6 +19,15 @@ class Resized:
 
 
 @dataclass(frozen=True)
+class Weights:
+    """A weight per tap, in one row for each `leading` window, one row that the windows in the
+    middle share, and one row for each of the last few."""
+
+    rows: tuple[tuple[float, ...], ...]
+    leading: int
+
+
+@dataclass(frozen=True)
 class Sliding(Resized):
     """Tap t of window o reads cell `o * stride + t * dilation - low`.
 
@@ -30,7 +39,7 @@ class Sliding(Resized):
     dilation: int = 1
     low: int = 0
     high: int = 0
-    binomial: bool = False
+    weights: Weights | None = None
 
     @property
     def extent(self) -> int:
@@ -55,23 +64,13 @@ class Sliding(Resized):
     @property
     def whole(self) -> bool:
         """Whether there is one window, and it holds every cell."""
-        plain = self.out == self.dilation == 1 and not self.binomial
+        plain = self.out == self.dilation == 1 and not self.weights
         return plain and self.low >= 0 and self.overhang >= 0
 
     @property
     def covers(self) -> int:
         """The most windows that hold any one cell."""
         return ceil_div(self.window, self.stride // math.gcd(self.stride, self.dilation))
-
-    def without_padding(self) -> "Sliding":
-        """The same windows, over an array to which the padding has been added."""
-        return replace(self, size=self.low + self.size + self.high, low=0, high=0)
-
-    @property
-    def weights(self) -> list[float]:
-        """The binomial filter, which sums to 1."""
-        order = self.window - 1
-        return [math.comb(order, tap) / 2**order for tap in range(self.window)]
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,8 @@ class Binned(Resized):
     uniform: bool = False
 
     ragged = True
-    may_be_empty = whole = binomial = False
+    may_be_empty = whole = False
+    weights = None
     dilation = 1
 
 

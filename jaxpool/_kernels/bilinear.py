@@ -124,7 +124,7 @@ def box_means(x: Array, boxes: Array, images: Array, grid: BoxGrid) -> Array:
             return reduce(lax.add, (_weighted_rows(x, *corner[:2]) for corner in corners), total)
 
         def means(samples: _Samples) -> Array:
-            total = jnp.zeros((samples.images.shape[0], *bins[1:]), wide)
+            total = jnp.zeros_like(x, wide, (samples.images.shape[0], *bins[1:]))
             if unrolled:
                 visits = range(grid.sampling_ratio**2)
                 corners = [c for visit in visits for c in samples.corners(np.int32(visit), shape)]
@@ -149,7 +149,10 @@ def box_means(x: Array, boxes: Array, images: Array, grid: BoxGrid) -> Array:
 
             return some[1].fold(add, table, shape), None
 
-        table, every = lax.collapse(jnp.zeros(shape, wide), 0, 3), (cotangent, samples)
+        table, every = (
+            lax.collapse(jnp.zeros_like(cotangent, wide, shape), 0, 3),
+            (cotangent, samples),
+        )
         if target.tuned:
             table, _ = lax.scan(send, table, jax.tree.map(lambda a: a[:, None], every))
         else:
@@ -180,7 +183,8 @@ def box_corner_maxima(x: Array, boxes: Array, images: Array, grid: BoxGrid) -> A
                 )
             return best
 
-        start = jnp.full(bins, -np.inf, wide), jnp.zeros(bins, wide), jnp.zeros(bins, np.int32)
+        zeros = jnp.zeros_like(x, wide, bins)
+        start = zeros - np.inf, zeros, zeros.astype(np.int32)
         return list(samples.fold(improve, start, x.shape)[1:])
 
     kernel = Kernel("best_corners", search, [(bins, wide), (bins, np.int32)])

@@ -66,5 +66,5 @@ def _by_race(x: Array, spans: Sequence[Sliding], key: Array, dtype: Any) -> Arra
         drawn = pick(x, find_winners(scores, spans, "max")[1])
         return jnp.where(group == number, drawn, jnp.zeros_like(drawn))
 
-    later = lax.iota(np.int32, math.prod(periods))[1:]
-    return lax.scan(lambda drawn, n: (drawn + race(x, n), None), race(x, np.int32(0)), later)[0]
+    numbers, nothing = lax.iota(np.int32, math.prod(periods)), jnp.zeros_like(race(x, np.int32(0)))
+    return lax.scan(lambda drawn, n: (drawn + race(x, n), None), nothing, numbers)[0]

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpool._geometry.spans import Sliding, Span, output_shape
+from jaxpool._geometry.spans import Span, output_shape
 from jaxpool._kernels import native
 from jaxpool._kernels.plan import Stage, plan
 from jaxpool._kernels.primitive import Kernel
@@ -48,7 +48,7 @@ def window_extremes(x: Array, spans: Sequence[Span], op: Op, keep: Array | None 
 
     def form(target: Target, x: Array, fixed: Any) -> list[Array]:
         spans = fixed[0]
-        if not target.cpu and all(isinstance(span, Sliding) for span in spans):
+        if not target.cpu and native.serves(spans):
             return [native.reduce_separably(x, spans, op)]
         for stage in plan(spans, x.shape, "extreme"):
             x = stage.reduce(target, x, op)

@@ -110,8 +110,10 @@ def spread(cotangent: Array, winner: Array | None, spans: Sequence[Placed], as_r
             take(cotangent).astype(accumulator(cotangent.dtype)),
             None if winner is None else take(winner),
             spans,
-            [along(tap, dim + i, ndim) for i, (_, tap, _) in enumerate(covers)],
-            [along(holds, dim + i, ndim) for i, (_, _, holds) in enumerate(covers)],
+            *(
+                [along(cover[part], dim + i, ndim) for i, cover in enumerate(covers)]
+                for part in (1, 0, 2)
+            ),
         )
 
     counts = [span.covers for span in spans]

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from jax import Array, lax
 
-from jaxpool._geometry.spans import Sliding
+from jaxpool._geometry.spans import Sliding, Span
 from jaxpool._kernels.reductions import COMBINE, Op, identity
 
 _MOST_JOINT_COVERS = 27
@@ -14,8 +13,6 @@ _MOST_JOINT_COVERS = 27
 
 def reduce_windows(x: Array, spans: Sequence[Sliding], op: Op) -> Array:
     """Reduces in the dtype of `x`."""
-    if spans[0].binomial:
-        return _binomial(x, spans)
     if all(span.whole for span in spans):
         dims = [span.dim for span in spans]
         return lax.expand_dims(lax.reduce(x, identity(op, x.dtype), COMBINE[op], dims), dims)
@@ -33,20 +30,9 @@ def reduce_windows(x: Array, spans: Sequence[Sliding], op: Op) -> Array:
     return lax.reduce_window(x, start, COMBINE[op], window, strides, pads, None, dilation)
 
 
-def _binomial(x: Array, spans: Sequence[Sliding]) -> Array:
-    """A binomial filter of n taps is the mean of two neighbours, taken n - 1 times."""
-    passes = max(max(span.window for span in spans) - 1, 1)
-    for remaining in reversed(range(passes)):
-        step = []
-        for span in spans:
-            later = min(remaining, span.window - 1)
-            window = min(span.window - later, 2)
-            one = replace(span, window=window, binomial=False, size=x.shape[span.dim])
-            if remaining:
-                one = replace(one, stride=1, out=(span.out - 1) * span.stride + later + 1)
-            step.append(one if remaining == passes - 1 else replace(one, low=0))
-        x = reduce_windows(x, step, "add") / math.prod(span.window for span in step)
-    return x
+def serves(spans: Sequence[Span]) -> bool:
+    """Windows that follow a table, or weigh their taps, have no native form."""
+    return all(isinstance(span, Sliding) and not span.weights for span in spans)
 
 
 def reduce_separably(x: Array, spans: Sequence[Sliding], op: Op) -> Array:

@@ -71,13 +71,13 @@ def _joined(earlier: Any, later: Any, shape: tuple[Any, ...]) -> Stage | None:
 def _stages(span: Placed, disjoint: bool) -> list[Any]:
     if isinstance(span, Binned):
         return _binned_stages(span, disjoint)
+    if span.weights:
+        return [Unrolled((span,))]
     if span.whole:
         return [Whole((Sliding(span.dim, span.size, 1, span.size),))]
     span = _without_idle_taps(span)
     if span.window <= MOST_TAPS:
         return [Unrolled((span,))]
-    if span.binomial:
-        return _nested(span, MOST_TAPS, 1, disjoint)
     shared = math.gcd(span.window, span.stride) if span.dilation == 1 else 1
     tile = max(factor for factor in range(1, MOST_TAPS + 1) if shared % factor == 0)
     if tile > 1:
@@ -95,8 +95,6 @@ def _stages(span: Placed, disjoint: bool) -> list[Any]:
 
 def _without_idle_taps(span: Sliding) -> Sliding:
     """Drops the taps that read only padding, in every window."""
-    if span.binomial:
-        return span
     first = max(ceil_div(span.low - (span.out - 1) * span.stride, span.dilation), 0)
     stop = min(ceil_div(span.size + span.low, span.dilation), span.window)
     first = min(first, span.window - 1)

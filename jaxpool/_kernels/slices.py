@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxpool._geometry.spans import Sliding, ceil_div
 from jaxpool._kernels.reductions import Elementwise, accumulator, identity
-from jaxpool._kernels.taps import NO_WINNER, along, every_tap, share
+from jaxpool._kernels.taps import NO_WINNER, along, count_to, every_tap, every_window, share
 
 
 def _overlap(span: Sliding, tap: int) -> tuple[int, int, int]:
@@ -44,9 +44,10 @@ def read(x: Array, spans: Sequence[Sliding], prepare: Elementwise, fill: Any) ->
 def spread_by_taps(cotangent: Array, winner: Array | None, spans: Sequence[Sliding]) -> Array:
     """Pads each tap's share out to the cells it came from, and adds them."""
     cotangent = cotangent.astype(accumulator(cotangent.dtype))
+    windows = every_window(spans, cotangent.ndim)
 
     def sent(taps: tuple[int, ...]) -> Array:
-        values, pads = share(cotangent, winner, spans, taps), [(0, 0, 0)] * cotangent.ndim
+        values, pads = share(cotangent, winner, spans, taps, windows), [(0, 0, 0)] * cotangent.ndim
         for span, tap in zip(spans, taps, strict=True):
             first, stop, cell = _overlap(span, tap)
             values = lax.slice_in_dim(values, first, stop, axis=span.dim)
@@ -67,12 +68,13 @@ def spread_by_phases(cotangent: Array, winner: Array | None, spans: Sequence[Sli
     dtype = accumulator(cotangent.dtype)
 
     def sent(lags: tuple[int, ...]) -> Array:
-        shifts, taps, valid = [], [], []
+        shifts, taps, windows, valid = [], [], [], []
         for span, lag, dim in zip(spans, lags, phase_dims, strict=True):
             shifts.append(Sliding(span.dim, span.out, ceil_div(span.size, span.stride), 1, low=lag))
             offset = np.arange(span.stride) + span.low + lag * span.stride
             tap, miss = np.divmod(offset.astype(np.int32), span.dilation)
             taps.append(along(tap, dim, ndim))
+            windows.append(along(count_to(shifts[-1].out) - lag, dim - 1, ndim))
             valid.append(along((miss == 0) & (tap >= 0) & (tap < span.window), dim, ndim))
 
         def shifted(values: Array, fill: int, dtype: Any) -> Array:
@@ -80,7 +82,7 @@ def spread_by_phases(cotangent: Array, winner: Array | None, spans: Sequence[Sli
             return jnp.expand_dims(moved, phase_dims)
 
         won = None if winner is None else shifted(winner, NO_WINNER, winner.dtype)
-        return share(shifted(cotangent, 0, dtype), won, spans, taps, valid)
+        return share(shifted(cotangent, 0, dtype), won, spans, taps, windows, valid)
 
     lags = [
         sorted({(tap * span.dilation - span.low) // span.stride for tap in range(span.window)})

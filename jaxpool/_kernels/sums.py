@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._geometry.spans import Sliding, Span, output_shape
+from jaxpool._geometry.spans import Span, output_shape
 from jaxpool._kernels import native
 from jaxpool._kernels.plan import Pieces, plan
 from jaxpool._kernels.primitive import Kernel
@@ -24,7 +24,7 @@ def window_sums(x: Array, spans: Sequence[Span], dtype: Any, scale: Array | None
         def finish(total: Array) -> Array:
             return (total if scale is None else total * scale).astype(dtype)
 
-        if not target.cpu and all(isinstance(span, Sliding) for span in spans):
+        if not target.cpu and native.serves(spans):
             return [finish(native.reduce_separably(x.astype(accumulator(dtype)), spans, "add"))]
         return [_add(target, x, plan(spans, x.shape, "sum"), accumulator(dtype), finish)]
 

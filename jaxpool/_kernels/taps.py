@@ -1,7 +1,6 @@
 """Where the taps of each window fall, as index vectors along each axis."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any, TypeAlias
@@ -106,16 +105,29 @@ def label(lengths: Sequence[int], taps: Sequence[Any], dtype: Any) -> Array:
     return jnp.asarray(number).astype(dtype)
 
 
-def weighted(x: Array, spans: Sequence[Placed], taps: Sequence[Any]) -> Array:
-    """Applies the filter's weight at these taps, if the windows have a filter."""
-    factors = [
-        span.weights[tap]
-        if isinstance(tap, int)
-        else jnp.asarray(span.weights, jnp.finfo(x.dtype).dtype).take(tap, mode="clip")
-        for span, tap in zip(spans, taps, strict=True)
-        if isinstance(span, Sliding) and span.binomial
-    ]
-    return x * jnp.asarray(math.prod(factors)).astype(x.dtype) if factors else x
+def weighted(
+    x: Array, spans: Sequence[Placed], taps: Sequence[Any], windows: Sequence[Any]
+) -> Array:
+    """Applies the weight of these taps in these windows, if the windows have a filter."""
+    factors = []
+    for span, tap, window in zip(spans, taps, windows, strict=True):
+        if span.weights:
+            rows, leading = (
+                np.asarray(span.weights.rows, jnp.finfo(x.dtype).dtype),
+                span.weights.leading,
+            )
+            middle = span.out - len(rows)
+            row = window - (window - leading).clip(0, middle) if len(rows) > 1 else 0
+            factors.append(jnp.asarray(rows).at[row, tap].get(mode="clip"))
+    if not factors:
+        return x
+    weight = reduce(jnp.multiply, factors).astype(x.dtype)
+    # A tap without weight is not part of its window, so its NaN must not get in.
+    return jnp.where(weight == 0, 0, x * weight)
+
+
+def every_window(spans: Sequence[Placed], ndim: int) -> list[Any]:
+    return [along(count_to(span.out), span.dim, ndim) for span in spans]
 
 
 def share(
@@ -123,12 +135,13 @@ def share(
     winner: Array | None,
     spans: Sequence[Placed],
     taps: Sequence[Any],
+    windows: Sequence[Any],
     valid: Sequence[Array] = (),
 ) -> Array:
     """What a window sends back through one tap: all if it won, or its part of a sum."""
     allowed = reduce(jnp.logical_and, valid) if valid else None
     if winner is None:
-        cotangent = weighted(cotangent, spans, taps)
+        cotangent = weighted(cotangent, spans, taps, windows)
     else:
         wanted = label([span.window for span in spans], taps, winner.dtype)
         allowed = winner == (wanted if allowed is None else jnp.where(allowed, wanted, _NO_TAP))

@@ -1,6 +1,7 @@
 """What a kernel is being compiled for."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 from jax import Array, lax
@@ -33,4 +34,5 @@ class Target:
             return lax.optimization_barrier(x)
         # Older versions drop barriers before fusing. A loop that never runs holds, and is in place.
         start = (lax.optimization_barrier(False), x)
-        return lax.while_loop(lambda carry: carry[0], lax.optimization_barrier, start)[1]
+        hold = partial(jax.tree.map, lax.optimization_barrier)
+        return lax.while_loop(lambda carry: carry[0], hold, start)[1]

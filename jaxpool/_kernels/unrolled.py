@@ -26,6 +26,7 @@ from jaxpool._kernels.taps import (
     Placed,
     along,
     every_tap,
+    every_window,
     label,
     nearest_real_taps,
     weighted,
@@ -52,7 +53,7 @@ class Unrolled:
 
     def reduce(self, target: Target, x: Array, op: Op) -> Array:
         """Max or min."""
-        if not target.cpu and not self._tabled:
+        if not target.cpu and native.serves(self.spans):
             return native.reduce_windows(x, self._sliding, op)
         stage, flat = self.flatten(target, x)
         encode, decode, fill = order_keys(op, x.dtype)
@@ -62,12 +63,15 @@ class Unrolled:
 
     def add(self, target: Target, x: Array, dtype: Any, finish: Elementwise) -> Array:
         """Sums in `dtype`, and applies `finish` in the same pass."""
-        if not target.cpu and not self._tabled:
+        if not target.cpu and native.serves(self.spans):
             return finish(native.reduce_windows(x.astype(dtype), self._sliding, "add"))
         stage, flat = self.flatten(target, x)
         values = stage.read(target, flat, lambda tap: tap.astype(dtype), np.zeros((), dtype), True)
         terms = zip(values, every_tap(self.spans), strict=True)
-        total = reduce(lax.add, (weighted(value, self.spans, taps) for value, taps in terms))
+        windows = every_window(stage.spans, flat.ndim)
+        total = reduce(
+            lax.add, (weighted(value, self.spans, taps, windows) for value, taps in terms)
+        )
         shape = output_shape(x.shape, self.spans)
         return target.seal(finish(total.reshape(shape)).reshape(total.shape)).reshape(shape)
 
@@ -163,7 +167,12 @@ class Unrolled:
         front, row = x.shape[: last.dim + 1], math.prod(x.shape[last.dim + 1 :])
         if row == 1:
             return self, x.reshape(front)
-        if isinstance(last, Binned) or last.stride > 1 or has_long_rows(x.shape, last.dim):
+        if (
+            isinstance(last, Binned)
+            or last.weights
+            or last.stride > 1
+            or has_long_rows(x.shape, last.dim)
+        ):
             return self, x.reshape(*front, row)
         # At stride 1, short rows join the pooled axis, whose taps are then a row apart.
         scaled = {name: getattr(last, name) * row for name in ("size", "out", "dilation", "low")}

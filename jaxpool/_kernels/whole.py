@@ -52,7 +52,9 @@ class Whole:
         return self._reduce_integers(target, jnp.where(ties, self._labels(x.ndim), last), "min")
 
     def pick(self, target: Target, x: Array, winner: Array) -> Array:
-        chosen = jnp.where(winner == self._labels(x.ndim), x, 0)
+        chosen = jnp.where(winner == self._labels(x.ndim), x, jnp.zeros_like(x))
+        if x.dtype == np.bool_:
+            return self.reduce(target, chosen, "max")
         return self.add(target, chosen, x.dtype, lambda total: total)
 
     def spread(self, target: Target, cotangent: Array, winner: Array | None, dtype: Any) -> Array:

@@ -43,7 +43,8 @@ class Layer:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         if cls.__doc__ is None:
-            cls.__doc__ = next(b for b in cls.__mro__[1:] if issubclass(b, Layer)).__doc__
+            families = (b for b in cls.__mro__[1:] if b.__module__.startswith(__package__))
+            cls.__doc__ = next(families).__doc__
         super().__init_subclass__(**kwargs)
 
     def get_config(self) -> dict[str, Any]:

@@ -17,9 +17,10 @@ from jaxpool._geometry.arguments import (
     per_axis,
     positive,
 )
+from jaxpool._geometry.filters import blur
 from jaxpool._geometry.fractions import fractions
 from jaxpool._geometry.layout import ranked_layout
-from jaxpool._geometry.regions import Regions, bins, blur, everything_ranked
+from jaxpool._geometry.regions import Regions, bins, everything_ranked
 from jaxpool._geometry.windows import ranked_windows
 from jaxpool._layers.base import Layer, layer_fields
 from jaxpool._ops.dispatch import as_array

@@ -7,7 +7,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpool._geometry.arguments import Sizes
-from jaxpool._geometry.regions import blur
+from jaxpool._geometry.filters import blur
 from jaxpool._geometry.spans import Sliding
 from jaxpool._kernels.reductions import accumulator
 from jaxpool._kernels.sums import window_sums
@@ -45,21 +45,9 @@ def blur_pool(
 
 
 def _blurred(x: Array, keep: Array | None, spans: Sequence[Sliding], reflect: bool) -> Array:
-    dtype = mean_dtype(x.dtype)
-    x = masked(x, keep)
-    if reflect:
-        x = _padded(x, spans, mode="reflect")
-    inside = [span.without_padding() for span in spans]
-    scale = None
+    dtype, scale = mean_dtype(x.dtype), None
     if keep is not None:
-        keep = _padded(
-            keep, spans, **({"mode": "reflect"} if reflect else {"constant_values": True})
-        )
-        weight = window_sums(keep, inside, accumulator(dtype))
-        scale = 1 / jnp.where(weight == 0, 1, weight)
-    return window_sums(x, inside if reflect else spans, dtype, scale)
-
-
-def _padded(x: Array, spans: Sequence[Sliding], **mode: str | bool) -> Array:
-    pads = {span.dim: (span.low, span.high) for span in spans}
-    return jnp.pad(x, [pads.get(dim, (0, 0)) for dim in range(x.ndim)], **mode)  # type: ignore[arg-type]
+        real = jnp.finfo(accumulator(dtype)).dtype
+        weight = window_sums(keep, spans, real) if reflect else 1 - window_sums(~keep, spans, real)
+        scale = (1 / jnp.where(weight > 0, weight, 1)).astype(accumulator(dtype))
+    return window_sums(masked(x, keep), spans, dtype, scale)

@@ -7,8 +7,7 @@ that writes the plain call from the text of its leading arguments.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +30,9 @@ Writer: TypeAlias = Callable[[str], str]
 class Convention:
     """The plain pool itself."""
 
+    # Whether the wrapper has arithmetic of its own, which should compile together with the pool.
+    computes: ClassVar[bool] = False
+
     def apply(self, pool: Plain, /, *inputs: Any, **options: Any) -> Any:
         return pool(*inputs, **options)
 
@@ -41,6 +43,7 @@ class Convention:
 @dataclass(frozen=True)
 class Cast(Convention):
     dtype: str
+    computes = True
 
     def apply(self, pool: Plain, /, x: Array, **options: Any) -> Any:
         return pool(cast_floats(x, self.dtype), **options)
@@ -70,6 +73,7 @@ class AnyRank(Convention):
 @dataclass(frozen=True)
 class Divided(Convention):
     divisor: int
+    computes = True
 
     def apply(self, pool: Plain, /, x: Array, **options: Any) -> Any:
         x, dtype = _widened(x)
@@ -83,19 +87,21 @@ class Divided(Convention):
 class SignedNorm(Convention):
     """`(pool(x ** p) * scale) ** (1 / p)`, with no absolute value.
 
-    The root of a negative number is NaN, unless `odd_root` asks for the real one.
+    The root of a negative number is NaN, unless `odd_root` asks for the real one. A zero sum has
+    no gradient.
     """
 
     p: float
     scale: int = 1
     odd_root: bool = False
     inner: Convention = Convention()
+    computes = True
 
     def apply(self, pool: Plain, /, x: Array, **options: Any) -> Any:
         x, dtype = _widened(x)
         total = self.inner.apply(pool, power(x, self.p), **options) * self.scale
         sign = jnp.sign(total) if self.odd_root else 1
-        return (sign * power(sign * total, 1 / self.p)).astype(dtype)
+        return jnp.where(total == 0, 0, sign * power(sign * total, 1 / self.p)).astype(dtype)
 
     def show(self, call: Writer) -> str:
         total = self.inner.show(lambda given: call(given.replace("x", f"x ** {self.p:g}", 1)))
@@ -138,6 +144,7 @@ class TensorIndices(Convention):
     channels_first: bool
     with_batch: bool = True
     column_major: bool = False
+    computes = True
 
     def apply(self, pool: Plain, /, x: Array, **options: Any) -> Any:
         values, indices = pool(x, **options)
@@ -148,7 +155,6 @@ class TensorIndices(Convention):
         return f"{call('x')}  # indices renumbered over {scope}"
 
 
-@partial(jax.jit, static_argnums=(1, 2))
 def _renumbered(indices: Array, shape: Shape, rule: TensorIndices) -> Array:
     dtype, ndim = jax.dtypes.canonicalize_dtype(np.int64), len(shape)
     counted = range(0 if rule.with_batch else ndim - rule.rank - 1, ndim)

@@ -2,10 +2,11 @@
 
 import numbers
 
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpool._geometry.arguments import Sizes, positive
+from jaxpool._geometry.arguments import Sizes, about_inputs, positive
 from jaxpool._geometry.regions import everything
 from jaxpool._ops.dispatch import as_array, run
 from jaxpool._ops.extrema import extreme
@@ -90,9 +91,8 @@ def gem_pool(
         >>> round(jaxpool.gem_pool(jnp.array([1.0, 7.0]), 0, p=2.0).item(), 4)
         5.0
     """
-    if isinstance(p, numbers.Real):
-        p = positive("p", p)
-    exponent = (p if isinstance(p, float) else as_array(p),)
+    with about_inputs(np.shape(inputs)):
+        exponent = (positive("p", p) if isinstance(p, numbers.Real) else as_array(p),)
     return run(
         generalized_mean,
         inputs,

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxpool._geometry.arguments import Sizes
+from jaxpool._geometry.arguments import Sizes, about_inputs
 from jaxpool._geometry.regions import INT32_LIMIT, enlargement
 from jaxpool._geometry.spans import Resized
 from jaxpool._kernels.placement import place
@@ -36,8 +36,9 @@ def max_unpool(
         >>> jaxpool.max_unpool(values, indices, 5, axes=0).tolist()
         [0, 4, 0, 3, 0]
     """
-    geometry = output_size, data_format, axes
-    return run(unpool, inputs, None, enlargement, *geometry, operands=(as_indices(indices),))
+    with about_inputs(np.shape(inputs)):
+        operands = (as_indices(indices),)
+    return run(unpool, inputs, None, enlargement, output_size, data_format, axes, operands=operands)
 
 
 def as_indices(indices: ArrayLike, name: str = "indices") -> Array:

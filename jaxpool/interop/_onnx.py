@@ -1,9 +1,10 @@
 """ONNX's pooling nodes."""
 
+import math
 from typing import Any
 
 from jaxpool._geometry.arguments import integer, option, positive
-from jaxpool._ops.conventions import AnyRank, Boxes, TensorIndices, Unpooled
+from jaxpool._ops.conventions import AnyRank, Boxes, Divided, TensorIndices, Unpooled
 from jaxpool.interop._fields import Fields, within_limit
 from jaxpool.interop._pool import Pool, call
 
@@ -69,7 +70,12 @@ def _windowed(function: str, fields: Fields, indexed: bool, options: dict[str, A
         "ceil_mode": fields.flag("ceil_mode"),
     }
     if function == "avg_pool":
-        options["count_include_pad"] = fields.flag("count_include_pad")
+        counted = fields.flag("count_include_pad")
+        # With dilation, the standard's conformance case counts the ceil overhang as padding too.
+        # It has no such case without dilation, and there the runtimes and exporters leave it out.
+        if counted and options["ceil_mode"] and max(options["dilation"]) > 1:
+            return call("sum_pool", Divided(math.prod(window)), **options)
+        options["count_include_pad"] = counted
     if function == "max_pool":
         numbering = TensorIndices(rank, True, column_major=fields.flag("storage_order"))
         if indexed:

@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import jax
+
 import jaxpool
 from jaxpool._geometry.arguments import Pads
 from jaxpool._geometry.windows import Windows, windows
 from jaxpool._layers.base import Layer
 from jaxpool._ops.conventions import Cast, Convention
+from jaxpool._ops.dispatch import as_array
 from jaxpool.interop._fields import within_limit
 
 _PLAIN = Convention()
@@ -34,6 +37,11 @@ class Pool:
     labels: tuple[tuple[str, Any], ...] = field(default=(), compare=False)
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
+        if self.convention.computes:
+            return _compiled(self, *map(as_array, inputs), **options)
+        return self._apply(*inputs, **options)
+
+    def _apply(self, *inputs: Any, **options: Any) -> Any:
         plain = partial(getattr(jaxpool, self.function), **dict(self.arguments))
         return self.convention.apply(plain, *inputs, **options)
 
@@ -44,6 +52,9 @@ class Pool:
         return self.convention.show(
             lambda given: f"jaxpool.{self.function}({', '.join([given, *written])})"
         )
+
+
+_compiled = jax.jit(Pool._apply, static_argnums=0)
 
 
 def call(function: str, convention: Convention = _PLAIN, **arguments: Any) -> Pool:

@@ -1,0 +1,68 @@
+"""Binomial filters. Reflection is folded into the weights at the edges, so nothing is padded."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from jaxpool._geometry import arguments
+from jaxpool._geometry.arguments import Shape
+from jaxpool._geometry.layout import Layout, layout_for
+from jaxpool._geometry.spans import Sliding, Weights, ceil_div
+
+_MOST_TAPS = 64
+
+
+@dataclass(frozen=True)
+class Blur:
+    layout: Layout
+    filter_size: Shape
+    strides: Shape
+    padding: str
+
+    def spans(self, shape: Shape) -> tuple[Sliding, ...]:
+        axes = zip(self.layout.pooled(shape), self.filter_size, self.strides, strict=True)
+        return tuple(
+            self._span(dim, size, taps, min(step, size)) for (dim, size), taps, step in axes
+        )
+
+    def _span(self, dim: int, size: int, taps: int, stride: int) -> Sliding:
+        out, low, high = ceil_div(size, stride), (taps - 1) // 2, taps // 2
+        binomial = tuple(math.comb(taps - 1, tap) / 2 ** (taps - 1) for tap in range(taps))
+        if self.padding == "zeros":
+            return Sliding(dim, size, out, taps, stride, 1, low, high, Weights((binomial,), 0))
+
+        def folded(centre: int) -> dict[int, float]:
+            """The weight of each cell, by its distance from the centre."""
+            weights: dict[int, float] = defaultdict(float)
+            for offset, weight in enumerate(binomial, -low):
+                weights[_mirrored(centre + offset, size) - centre] += weight
+            return weights
+
+        leading = min(ceil_div(low, stride), out - 1)
+        trailing = range(max(ceil_div(size - high, stride), leading + 1), out)
+        rows = [folded(window * stride) for window in (*range(leading + 1), *trailing)]
+        # An even filter on the last cell reflects one cell further back than it reaches.
+        offsets = range(min(-low, *map(min, rows)), high + 1)
+        table = Weights(tuple(tuple(row[offset] for offset in offsets) for row in rows), leading)
+        return Sliding(dim, size, out, len(offsets), stride, 1, -offsets[0], high, table)
+
+
+def _mirrored(cell: int, size: int) -> int:
+    period = max(2 * size - 2, 1)
+    return min(cell % period, -cell % period)
+
+
+def blur(filter_size: Any, strides: Any, padding: Any, data_format: Any, axes: Any = None) -> Blur:
+    layout = layout_for("filter_size", filter_size, data_format, axes)
+    taps = arguments.sizes("filter_size", filter_size, layout.rank)
+    if max(taps) > _MOST_TAPS:
+        raise ValueError(
+            f"`filter_size`={taps} is over {_MOST_TAPS}. Blur twice with a shorter one."
+        )
+    return Blur(
+        layout,
+        taps,
+        arguments.sizes("strides", strides, layout.rank),
+        arguments.choice("padding", padding, ("reflect", "zeros")),
+    )

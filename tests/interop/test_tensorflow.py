@@ -1,0 +1,130 @@
+"""Against TensorFlow, which also runs the graphs that we export."""
+
+import numpy as np
+import pytest
+from hypothesis import given, note
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxpool
+from jaxpool import linen, nnx
+from jaxpool.interop import from_caffe, from_djl, from_mindseye, from_tensorflow, to_tensorflow
+
+from strategies import generators, ints, one_of, tied
+
+pytestmark = pytest.mark.peer
+
+
+@pytest.fixture(scope="module")
+def tf(peer):
+    return peer("tensorflow")
+
+
+def node_and_result(tf, op, x, **attributes):
+    with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
+        operand = {"value" if op == "AvgPool" else "input": tf.constant(x)}
+        result = session.run(getattr(tf.raw_ops, op)(**operand, **attributes, name="pool"))
+    return graph.get_operation_by_name("pool").node_def, result
+
+
+def run(tf, graph_def, x):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.import_graph_def(graph_def, name="")
+        return session.run("output:0", {"input:0": x})
+
+
+@pytest.mark.parametrize(
+    "op", ["MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D", "MaxPoolWithArgmax"]
+)
+@given(rng=generators)
+def test_nodes(tf, op, rng):
+    rank = 3 if "3D" in op else 2
+    x, window = tied(rng, (2, *ints(rng, 4, 9, rank), 3)), ints(rng, 1, 4, rank)
+    attributes = {"ksize": [1, *window, 1], "strides": [1, *ints(rng, 1, 3, rank), 1]}
+    attributes["padding"] = one_of(rng, "SAME", "VALID", "EXPLICIT" if op == "MaxPool" else "SAME")
+    if attributes["padding"] == "EXPLICIT":
+        attributes["explicit_paddings"] = [
+            0,
+            0,
+            *(n for k in window for n in ints(rng, 0, k - 1, 2)),
+            0,
+            0,
+        ]
+    if op == "MaxPoolWithArgmax":
+        attributes["include_batch_in_index"] = one_of(rng, False, True)
+    note(attributes)
+    node, expected = node_and_result(tf, op, x, **attributes)
+    pool = from_tensorflow(node)
+    if op == "MaxPoolWithArgmax":
+        assert_array_equal(pool(x)[0], expected[0])
+        assert_array_equal(pool(x)[1], expected[1])
+        return
+    assert_allclose(pool(x), expected, atol=1e-6, strict=True)
+    assert_allclose(run(tf, to_tensorflow(pool), x), expected, atol=1e-6, strict=True)
+    node.attr["data_format"].s = b"NCDHW" if rank == 3 else b"NCHW"
+    for name, width in (("ksize", 1), ("strides", 1), ("explicit_paddings", 2)):
+        if name in attributes:
+            entries = attributes[name]
+            node.attr[name].list.i[:] = entries[:width] + entries[-width:] + entries[width:-width]
+    first = from_tensorflow(node)
+    assert_allclose(np.moveaxis(first(np.moveaxis(x, -1, 1)), 1, -1), expected, atol=1e-6)
+    assert from_tensorflow(to_tensorflow(first).node[-1]) == first
+
+
+def test_a_window_over_depth_and_a_default_left_out(tf):
+    x, depth = tied(np.random.default_rng(0), (2, 3, 4, 6)), [1, 1, 1, 3]
+    node, expected = node_and_result(tf, "MaxPool", x, ksize=depth, strides=depth, padding="VALID")
+    del node.attr["data_format"]
+    node.attr["_output_shapes"].list.shape.add()
+    assert_array_equal(from_tensorflow(node)(x), expected)
+    node.op = "AvgPool"
+    with pytest.raises(ValueError, match="`ksize`"):
+        from_tensorflow(node)
+    node.op = "MaxPoolV2"
+    with pytest.raises(ValueError, match="MaxPoolV2"):
+        from_tensorflow(node)
+
+
+@pytest.mark.parametrize(
+    ("pool", "dtype"),
+    [
+        (from_mindseye({"width": 3, "strideY": 1}), "float64"),
+        (linen.AvgPool1D(3, 2, "same"), "float32"),
+        (nnx.MaxPool1D(3, 1, ((2, 0),)), "float32"),
+        (linen.GlobalMaxPool2D(keepdims=True), "float32"),
+        (nnx.GlobalAvgPool2D("channels_first"), "float32"),
+        (from_djl("global_avg"), "float32"),
+    ],
+    ids=range(6),
+)
+def test_exported_graphs(tf, pool, dtype):
+    x = tied(np.random.default_rng(0), (2, 7, 6, 3)[getattr(pool, "rank", 2) == 1 :])
+    result = run(tf, to_tensorflow(pool, dtype), x)
+    assert result.dtype == dtype
+    assert_allclose(result, pool(x), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("pool", "name"),
+    [
+        (from_caffe("kernel_size: 3 stride: 2"), "ceil_mode"),
+        (linen.MaxPool2D(dilation=2), "dilation"),
+        (linen.AvgPool2D(3, padding=1), "padding"),
+        (linen.AvgPool2D(3, padding="same", count_include_pad=True), "count_include_pad"),
+        (linen.LpPooling2D(2), "lp_pool"),
+    ],
+    ids=range(5),
+)
+def test_what_tensorflow_cannot_express(tf, pool, name):
+    with pytest.raises(ValueError, match=name):
+        to_tensorflow(pool)
+
+
+@given(rng=generators)
+def test_fractional(tf, rng):
+    x, kind = tied(rng, (2, *ints(rng, 8, 30, 2), 3)), one_of(rng, "max", "avg")
+    ratio, overlapping = rng.uniform(1, 4, 2).tolist(), one_of(rng, False, True)
+    theirs, ours = (getattr(module, f"fractional_{kind}_pool") for module in (tf.nn, jaxpool))
+    expected, *edges = theirs(x, [1, *ratio, 1], one_of(rng, False, True), overlapping, seed=1)
+    result = ours(x, boundaries=[e.numpy() for e in edges], overlapping=overlapping)
+    assert_allclose(result, expected, atol=1e-6, strict=True)
+    assert ours(x, ratio=ratio, deterministic=True).shape == result.shape
