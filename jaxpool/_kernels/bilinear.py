@@ -30,7 +30,7 @@ class _Axis(NamedTuple):
 
     starts: Array
     step: Array
-    count: Array
+    samples: Array
     skipped: Array
     visited: Array
 
@@ -54,7 +54,7 @@ def _axis(low: Array, high: Array, bins: int, cells: int, grid: BoxGrid) -> _Axi
 def _neighbours(axis: _Axis, visit: Array, cells: int) -> list[Corner]:
     sample = axis.skipped + jnp.asarray(visit).astype(axis.starts.dtype)
     position = axis.starts + (sample + 0.5) * axis.step
-    exists = (sample < axis.count) & (visit < axis.visited)
+    exists = (sample < axis.samples) & (visit < axis.visited)
     inside = exists & (position >= -1) & (position <= cells)
     position = jnp.where(inside, position, 0).clip(0, cells - 1)
     below, above_weight = jnp.floor(position).astype(np.int32), position - jnp.floor(position)
@@ -69,7 +69,7 @@ class _Samples(NamedTuple):
     down: _Axis
     across: _Axis
 
-    def corners(self, visit: Array, shape: tuple[Any, ...]) -> list[Corner]:
+    def corners(self, visit: Any, shape: tuple[Any, ...]) -> list[Corner]:
         batch, height, width, _ = shape
         row, column = jnp.divmod(visit, self.across.visited.clip(1))
         images = self.images[:, None, None]
@@ -88,7 +88,7 @@ class _Samples(NamedTuple):
 
     @property
     def divisor(self) -> Array:
-        return (self.down.count * self.across.count).clip(1)[:, :, None, None]
+        return (self.down.samples * self.across.samples).clip(1)[:, :, None, None]
 
     def fold(self, step: Callable[[Any, list[Corner]], Any], start: Any, shape: Any) -> Any:
         visits = jnp.max(self.down.visited * self.across.visited, initial=0)

@@ -164,7 +164,7 @@ def _renumbered(indices: Array, shape: Shape, rule: TensorIndices) -> Array:
     sizes, cell = shape[first : first + rule.rank], indices.astype(dtype)
     if rule.column_major:
         parts = enumerate(jnp.unravel_index(cell, sizes))
-        cell = sum(part * math.prod(sizes[:axis]) for axis, part in parts)
+        cell = jnp.asarray(sum(part * math.prod(sizes[:axis]) for axis, part in parts))
     flat = cell * math.prod(shape[first + rule.rank :])
     for dim in set(counted) - set(range(first, first + rule.rank)):
         flat += lax.broadcasted_iota(dtype, indices.shape, dim) * math.prod(shape[dim + 1 :])

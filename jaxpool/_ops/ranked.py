@@ -102,7 +102,7 @@ def _average(rank: int) -> RankedPool:
     return _published(pool, f"average_pooling{rank}d", doc)
 
 
-def _global(kind: str, rank: int, core: Callable[..., Array], **options: str) -> RankedGlobalPool:
+def _global(kind: str, rank: int, core: Callable[..., Array], **options: Any) -> RankedGlobalPool:
     def pool(
         inputs: ArrayLike,
         data_format: str | None = "channels_last",

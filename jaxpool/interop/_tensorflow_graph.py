@@ -46,22 +46,19 @@ def _windowed_node(tf: Any, pool: Pool, inputs: Any) -> None:
     if pool.function not in ("max_pool", "avg_pool") or "axes" in arguments:
         raise ValueError(f"TensorFlow has no pooling node for {pool!r}.")
     placed = windows_of(arguments)
-    rank, first, named = (
-        placed.layout.rank,
-        placed.layout.channels_first,
-        placed.padding in ("same", "valid"),
+    rank, first, pads = placed.layout.rank, placed.layout.channels_first, placed.padding
+    explicit = (
+        pool.function == "max_pool"
+        and rank < 3
+        and not isinstance(pads, str)
+        and all(max(pair) < window for pair, window in zip(pads, placed.pool_size, strict=True))
     )
-    explicit = pool.function == "max_pool" and rank < 3 and not isinstance(placed.padding, str)
     lacking = {
         "pool_size": rank > 3,
         "dilation": "dilation" in arguments,
-        "ceil_mode": placed.ceil_mode and placed.padding != "same" and max(placed.strides) > 1,
-        "count_include_pad": "count_include_pad" in arguments and placed.padding != "valid",
-        "padding": not named
-        and not (
-            explicit
-            and all(max(p) < k for p, k in zip(placed.padding, placed.pool_size, strict=True))
-        ),
+        "ceil_mode": placed.ceil_mode and pads != "same" and max(placed.strides) > 1,
+        "count_include_pad": "count_include_pad" in arguments and pads != "valid",
+        "padding": pads not in ("same", "valid") and not explicit,
     }
     if name := next((name for name, missing in lacking.items() if missing), None):
         raise ValueError(f"TensorFlow's pooling nodes cannot express `{name}`={arguments[name]!r}.")

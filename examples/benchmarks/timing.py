@@ -1,0 +1,90 @@
+"""Times contenders side by side, and prints the tables."""
+
+import math
+import statistics
+import time
+from dataclasses import dataclass, field
+
+import jax
+import numpy as np
+
+OURS = "jaxpool"
+
+
+@dataclass
+class Settings:
+    rounds: int = 5
+    burst: float = 0.04
+    pause: float = 0.02
+    rows: slice = field(default_factory=lambda: slice(None))
+
+
+SETTINGS = Settings()
+
+
+@dataclass
+class Contender:
+    """`run` returns when its work is done. `arrays` brings its result into our layout."""
+
+    run: object
+    arrays: object = jax.tree.leaves
+
+
+def on_jax(function, *arguments):
+    compiled, arguments = jax.jit(function), jax.device_put(arguments)
+    return Contender(lambda: jax.block_until_ready(compiled(*arguments)))
+
+
+def with_backward(function):
+    def both(x, cotangent, *rest):
+        y, pullback = jax.vjp(lambda x: function(x, *rest), x)
+        return y, pullback(cotangent)[0]
+
+    return both
+
+
+def race(contenders, unchecked=(), tolerance=1e-4):
+    """The median milliseconds of each contender, once its results have matched ours."""
+    results = {name: c.arrays(c.run()) for name, c in contenders.items()}
+    for name in results.keys() - {OURS, *unchecked}:
+        for ours, theirs in zip(results[OURS], results[name], strict=True):
+            ours, theirs = np.asarray(ours, np.float32), np.asarray(theirs, np.float32)
+            np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=name)
+    del results
+    medians = {name: [] for name in contenders}
+    for _ in range(SETTINGS.rounds):
+        for name, contender in contenders.items():
+            # The last contender's threads spin for a while before they sleep.
+            time.sleep(SETTINGS.pause)
+            calls, end = [], time.perf_counter() + SETTINGS.burst
+            while not calls or time.perf_counter() < end:
+                start = time.perf_counter()
+                contender.run()
+                calls.append(time.perf_counter() - start)
+            medians[name].append(statistics.median(calls))
+    return {name: 1e3 * statistics.median(times) for name, times in medians.items()}
+
+
+def geometric_mean(values):
+    return math.exp(statistics.fmean(map(math.log, values)))
+
+
+def figure(value):
+    if isinstance(value, str):
+        return value
+    return (
+        "" if value is None else f"{value:.0f}" if value >= 100 else f"{value:.{1 + (value < 10)}f}"
+    )
+
+
+def pair(forward, backward, unit=""):
+    return " / ".join(figure(value) + unit for value in (forward, backward) if value is not None)
+
+
+def print_table(title, rows):
+    """Markdown, from an iterable of dicts with the same keys. Rows appear as they are measured."""
+    print(f"\n### {title}\n")
+    for number, row in enumerate(rows):
+        if number == 0:
+            print("| " + " | ".join(row) + " |\n|" + "---|" * len(row))
+        print("| " + " | ".join(map(figure, row.values())) + " |", flush=True)
