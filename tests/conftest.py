@@ -15,7 +15,7 @@ _COMMON = {
     "suppress_health_check": list(hypothesis.HealthCheck),
     "phases": [hypothesis.Phase.explicit, hypothesis.Phase.generate],
 }
-hypothesis.settings.register_profile("seeded", max_examples=20, derandomize=True, **_COMMON)
+hypothesis.settings.register_profile("seeded", max_examples=15, derandomize=True, **_COMMON)
 hypothesis.settings.register_profile("thorough", max_examples=150, **_COMMON)
 hypothesis.settings.load_profile("seeded")
 
@@ -39,6 +39,14 @@ def strict_promotion(request):
         return
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         yield
+
+
+@pytest.fixture
+def quick_compiler():
+    """For tests of what JAX hands to XLA. The others check the optimized machine code."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ import pytest
 
 import jaxpool
 
-SHAPE = (4, 8, 6, 4)
+SHAPE = (4, 8, 6, 8)
 BOXES = np.float32([[0.5, 1, 5, 7], [-2, 2, 3, 4.5], [1, 1, 1.5, 9]])
 
 

@@ -18,6 +18,7 @@ import jaxpool
 
 from operations import data, over_operations
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
 close = partial(chex.assert_trees_all_close, rtol=1e-5, atol=1e-5)
 AXIS_TYPES = pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
 

@@ -17,6 +17,7 @@ from forms import FORMS
 from operations import SHAPE, data, energy, over_operations
 from strategies import one_of, tied, windowed_cases
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
 close = partial(chex.assert_trees_all_close, rtol=1e-5, atol=1e-5)
 # These draw, rescale or weigh each tap, which `reduce_window` cannot.
 WITHOUT_A_NATIVE_FORM = ("stochastic_pool", "lp_pool:scaled", "blur_pool")

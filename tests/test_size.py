@@ -20,7 +20,9 @@ def scratch_bytes(function, shape):
 def test_memory_grows_with_the_batch(op):
     small, large = (scratch_bytes(jax.grad(energy(op)), (n, 56, 56, 32)) for n in (8, 80))
     assert large <= 10.5 * small + 4096
-    assert large <= 8 * 4 * 80 * 56 * 56 * 32
+    # JAX's random bits take several words of their own for each cell that is given noise.
+    inputs_worth = 10 if op.name == "stochastic_pool:wide" else 8
+    assert large <= inputs_worth * 4 * 80 * 56 * 56 * 32
 
 
 @pytest.mark.parametrize(

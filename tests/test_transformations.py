@@ -15,6 +15,7 @@ import jaxpool
 
 from operations import OPERATIONS, SHAPE, data, energy, over_operations
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
 close = partial(chex.assert_trees_all_close, rtol=1e-4, atol=1e-4)
 
 

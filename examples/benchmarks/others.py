@@ -54,6 +54,11 @@ def _torch_masked_mean(x, mask):
     return (x * mask).sum((2, 3), True) / mask.sum((2, 3), True).clamp(min=1)
 
 
+def _torch_gem(x):
+    p = x.new_full((1,), 3)
+    return x.clamp(min=1e-6).pow(p).mean((2, 3), True).pow(1 / p)
+
+
 def _torch_stochastic(x):
     weights = x.relu()
     _, drawn = F.max_pool2d(
@@ -89,20 +94,20 @@ OPERATIONS = [
         "GeM",
         HEADS,
         _global("gem_pool"),
-        lambda x: x.clamp(min=1e-6).pow(3).mean((2, 3), True).pow(1 / 3),
+        _torch_gem,
     ),
     Operation(
-        "adaptive avg to 7",
+        "adaptive avg to 8",
         ODD,
-        _named("adaptive_avg_pool", (7, 7)),
-        lambda x: F.adaptive_avg_pool2d(x, 7),
+        _named("adaptive_avg_pool", (8, 8)),
+        lambda x: F.adaptive_avg_pool2d(x, 8),
         keras="adaptive_average_pool",
     ),
     Operation(
-        "adaptive max to 7",
+        "adaptive max to 8",
         ODD,
-        _named("adaptive_max_pool", (7, 7)),
-        lambda x: F.adaptive_max_pool2d(x, 7),
+        _named("adaptive_max_pool", (8, 8)),
+        lambda x: F.adaptive_max_pool2d(x, 8),
         keras="adaptive_max_pool",
     ),
     Operation("L2 3/2", MAPS, _named("lp_pool", (3, 3), 2), lambda x: F.lp_pool2d(x, 2, 3, 2)),
@@ -166,7 +171,7 @@ def _measure(operation, shape, layout):
 
     def keras(x):
         data_format = "channels_first" if first else "channels_last"
-        return getattr(peers.keras.ops, operation.keras)(x, (7, 7), data_format)
+        return getattr(peers.keras.ops, operation.keras)(x, (8, 8), data_format)
 
     for cotangent in (None, normal(jax.eval_shape(values, x, *extra).shape, seed=1)):
         forward, contenders = cotangent is None, {}

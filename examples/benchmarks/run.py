@@ -12,7 +12,7 @@ import growth
 import model
 import others
 import windows
-from timing import SETTINGS
+from timing import SETTINGS, keep_freed_memory
 
 SUITES = {
     suite.__name__: suite
@@ -41,6 +41,7 @@ def main():
         parser.error(f"unknown suites {sorted(unknown)}; choose from {list(SUITES)}")
     if options.quick:
         SETTINGS.rounds, SETTINGS.burst, SETTINGS.pause, SETTINGS.rows = 1, 0, 0, slice(1)
+    keep_freed_memory()
     installed = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
     versions = ", ".join(
         f"{name} {installed[name]}" for name in sorted(PACKAGES & installed.keys())

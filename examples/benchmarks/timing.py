@@ -1,6 +1,8 @@
 """Times contenders side by side, and prints the tables."""
 
+import ctypes
 import math
+import platform
 import statistics
 import time
 from dataclasses import dataclass, field
@@ -28,6 +30,17 @@ class Contender:
 
     run: object
     arrays: object = jax.tree.leaves
+
+
+def keep_freed_memory():
+    """Stops glibc from returning large buffers to the system.
+
+    Otherwise page faults, which cost more than the pooling, hit one contender or another by luck.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, most_mappings = -1, -2, -4
+        for option, value in ((trim_threshold, 2**31 - 1), (top_pad, 2**26), (most_mappings, 0)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def on_jax(function, *arguments):
@@ -77,8 +90,8 @@ def figure(value):
     )
 
 
-def pair(forward, backward, unit=""):
-    return " / ".join(figure(value) + unit for value in (forward, backward) if value is not None)
+def pair(forward, backward=None):
+    return " / ".join(figure(value) for value in (forward, backward) if value is not None)
 
 
 def print_table(title, rows):

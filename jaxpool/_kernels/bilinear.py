@@ -120,6 +120,8 @@ def box_means(x: Array, boxes: Array, images: Array, grid: BoxGrid) -> Array:
         return target.tuned and not unrolled
 
     def gather(target: Target, x: Array, samples: _Samples) -> list[Array]:
+        x = target.seal(x)
+
         def add(total: Array, corners: list[Corner]) -> Array:
             return reduce(lax.add, (_weighted_rows(x, *corner[:2]) for corner in corners), total)
 
@@ -135,7 +137,7 @@ def box_means(x: Array, boxes: Array, images: Array, grid: BoxGrid) -> Array:
 
         if one_by_one(target):
             return [lax.map(means, jax.tree.map(lambda a: a[:, None], samples))[:, 0]]
-        return [means(samples)]
+        return [target.seal(means(samples))]
 
     def scatter(target: Target, cotangent: Array, samples: _Samples) -> list[Array]:
         def send(table: Array, some: tuple[Array, _Samples]) -> tuple[Array, None]:
@@ -151,7 +153,7 @@ def box_means(x: Array, boxes: Array, images: Array, grid: BoxGrid) -> Array:
 
         table, every = (
             lax.collapse(jnp.zeros_like(cotangent, wide, shape), 0, 3),
-            (cotangent, samples),
+            (target.seal(cotangent), samples),
         )
         if target.tuned:
             table, _ = lax.scan(send, table, jax.tree.map(lambda a: a[:, None], every))

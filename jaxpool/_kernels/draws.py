@@ -33,7 +33,7 @@ def _by_running_sum(x: Array, spans: Sequence[Sliding], key: Array, dtype: Any) 
 
     def form(target: Target, x: Array, uniform: Array) -> list[Array]:
         stage, flat = Unrolled(tuple(spans)).flatten(target, x)
-        taps = stage.read(target, flat, lambda tap: tap.astype(dtype), np.zeros((), dtype), True)
+        taps = stage.read(target, flat, "add", lambda tap: tap.astype(dtype), np.zeros((), dtype))
         sums = list(itertools.accumulate(taps))
         total = sums[-1]
         beyond = jnp.where(jnp.isnan(total), total.dtype.type(np.inf), jnp.finfo(dtype).max)

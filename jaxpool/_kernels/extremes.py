@@ -7,14 +7,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jaxpool._geometry.spans import Span, output_shape
 from jaxpool._kernels import native
 from jaxpool._kernels.plan import Stage, plan
 from jaxpool._kernels.primitive import Kernel
 from jaxpool._kernels.reductions import Op, accumulator, identity
-from jaxpool._kernels.taps import NO_WINNER, Placed
+from jaxpool._kernels.taps import NO_WINNER, Placed, along, label, starts
 from jaxpool._kernels.target import Target
 from jaxpool._kernels.unrolled import Unrolled
 
@@ -48,7 +49,7 @@ def window_extremes(x: Array, spans: Sequence[Span], op: Op, keep: Array | None 
 
     def form(target: Target, x: Array, fixed: Any) -> list[Array]:
         spans = fixed[0]
-        if not target.cpu and native.serves(spans):
+        if native.preferred(target, x.shape, spans):
             return [native.reduce_separably(x, spans, op)]
         for stage in plan(spans, x.shape, "extreme"):
             x = stage.reduce(target, x, op)
@@ -93,6 +94,34 @@ def find_winners(
     kernel = Kernel(f"window_arg{op}", form, [(shape, x.dtype), *tap_types], jvp)
     best, *taps = kernel(x, (spans, keep))
     return best, Winners(spans, x.shape, taps)
+
+
+def winning_cells(winners: Winners) -> Array:
+    """The flat, row-major index of each winner over the pooled axes, and -1 where there is none."""
+
+    def form(target: Target, _: Array, winners: Winners) -> list[Array]:
+        (first, tap), *later = winners.steps()
+        moved = {span.dim: span for span in first.spans}
+        rest = tap.astype(np.int32)
+        coordinates: list[Array] = []
+        for dim in sorted((span.dim for span in winners.spans), reverse=True):
+            if span := moved.get(dim):
+                rest, offset = (
+                    lax.div(rest, np.int32(span.window)),
+                    lax.rem(rest, np.int32(span.window)),
+                )
+                coordinates.insert(0, along(starts(span), dim, tap.ndim) + offset * span.dilation)
+            else:
+                coordinates.insert(0, lax.broadcasted_iota(np.int32, tap.shape, dim))
+        sizes = [span.size for span in winners.spans]
+        # Counting from 1 lets the 0 that `pick` gives a window without a winner become -1.
+        cells = jnp.where(tap == NO_WINNER, 0, label(sizes, coordinates, np.int32) + 1)
+        for stage, tap in later:
+            cells = stage.pick(target, target.seal(cells), tap)
+        return [cells - 1]
+
+    last = winners.taps[-1]
+    return Kernel("winning_cells", form, [(last.shape, np.int32)])(last, winners)[0]
 
 
 def pick(x: Array, winners: Winners) -> Array:

@@ -6,7 +6,7 @@ the windows fall. It also serves windows that follow a table. The pooled axes mu
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -99,15 +99,25 @@ def _cover(span: Placed, which: Any) -> tuple[Any, Any, Any]:
     return window.clip(0, span.out - 1), tap, holds & (window < span.out)
 
 
-def spread(cotangent: Array, winner: Array | None, spans: Sequence[Placed], as_rows: bool) -> Array:
-    """Each cell gathers from the windows that hold it, so nothing is scattered."""
+def spread(
+    cotangent: Array,
+    winner: Array | None,
+    spans: Sequence[Placed],
+    as_rows: bool,
+    factor: Callable[[Elementwise], Array] | None = None,
+) -> Array:
+    """Each cell gathers from the windows that hold it, so nothing is scattered.
+
+    `factor` weighs each share. It is given the function that takes a window's value to its cells.
+    """
     dim, ndim = spans[0].dim, cotangent.ndim
 
     def received(covers: Sequence[tuple[Any, Any, Any]]) -> Array:
         windows = [window for window, _, _ in covers]
         take = partial(_take, dim=dim, positions=windows, as_rows=as_rows, index_dtype=np.int32)
+        taken = take(cotangent).astype(accumulator(cotangent.dtype))
         return share(
-            take(cotangent).astype(accumulator(cotangent.dtype)),
+            taken if factor is None else taken * factor(take),
             None if winner is None else take(winner),
             spans,
             *(

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from jax import Array, lax
 
-from jaxpool._geometry.spans import Sliding, Span
+from jaxpool._geometry.spans import Sliding, Span, output_shape
 from jaxpool._kernels.reductions import COMBINE, Op, identity
+from jaxpool._kernels.target import Target
 
 _MOST_JOINT_COVERS = 27
+_LITTLE_WORK = 1024
 
 
 def reduce_windows(x: Array, spans: Sequence[Sliding], op: Op) -> Array:
@@ -33,6 +36,15 @@ def reduce_windows(x: Array, spans: Sequence[Sliding], op: Op) -> Array:
 def serves(spans: Sequence[Span]) -> bool:
     """Windows that follow a table, or weigh their taps, have no native form."""
     return all(isinstance(span, Sliding) and not span.weights for span in spans)
+
+
+def preferred(target: Target, shape: tuple[Any, ...], spans: Sequence[Span]) -> bool:
+    """Off the CPU, and for so little work that JAX runs it on the calling thread."""
+    if not serves(spans):
+        return False
+    taps = (span.window for span in spans if isinstance(span, Sliding))
+    work = math.prod(output_shape(shape, tuple(spans))) * math.prod(taps)
+    return not target.cpu or (isinstance(work, int) and work <= _LITTLE_WORK)
 
 
 def reduce_separably(x: Array, spans: Sequence[Sliding], op: Op) -> Array:

@@ -1,10 +1,10 @@
-"""The three reductions, and exact integer forms of max, min and "is the winner" for floats.
+"""The three reductions, and cheap exact forms of max, min and "is the winner" for floats.
 
-XLA:CPU spends six instructions on a NaN-aware float max, and its vectorized `reduce` drops NaN on
-jaxlib 0.10. Integers have neither problem, and half precision stays 16 bits wide.
+XLA:CPU spends six instructions on `lax.max`, and its vectorized `reduce` drops NaN on jaxlib 0.10.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, Literal, TypeAlias
 
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ def accumulator(dtype: Any) -> np.dtype:
 def identity(op: Op, dtype: Any) -> np.ndarray:
     if op == "add":
         return np.zeros((), dtype)
-    if is_float(dtype):
+    if jnp.issubdtype(dtype, jnp.inexact):
         return np.array(-np.inf if op == "max" else np.inf, dtype)
     if dtype == np.bool_:
         return np.array(op == "min")
@@ -54,7 +54,8 @@ def _flip_negatives(bits: Array) -> Array:
 def order_keys(op: Op, dtype: Any) -> tuple[Elementwise, Elementwise, np.ndarray]:
     """Maps to and from integers that sort like the floats, and the key of the identity.
 
-    The shift wraps the NaNs at the losing end round to the winning one.
+    They use each value once, and keep half precision 16 bits wide. The shift wraps the NaNs at
+    the losing end round to the winning one.
     """
     if not is_float(dtype):
         return jnp.asarray, jnp.asarray, identity(op, dtype)
@@ -66,24 +67,30 @@ def order_keys(op: Op, dtype: Any) -> tuple[Elementwise, Elementwise, np.ndarray
     )
 
 
-def ties_with(best: Array) -> Elementwise:
-    """Tests whether a value equals `best`, counting NaN as equal to NaN."""
-    return lambda x: (x == best) | (x != x)
+def best_of(values: Sequence[Array], op: Op) -> Array:
+    """The max or min of floats, at one instruction for each and half of one to find a NaN."""
+    beats = lax.gt if op == "max" else lax.lt
+    best = reduce(lambda a, b: lax.select(beats(a, b), a, b), values)
+    return jnp.where(reduce(lax.bitwise_or, (value != value for value in values)), np.nan, best)
 
 
-def bits_tie_with(best: Array) -> Elementwise:
-    """`ties_with` on the bits of a value, as one comparison that uses them once.
+def ties_with(best: Array, op: Op, cpu: bool) -> Elementwise:
+    """Tests whether a value of a window equals its `best`, counting NaN as equal to NaN.
 
-    XLA:CPU stores a padded tap that is used twice instead of fusing it.
+    On a CPU it is one comparison, since XLA stores a padded tap that is used twice.
     """
     if not is_float(best.dtype):
         return lambda x: x == best
-    bits = as_bits(best)
-    top = np.array(jnp.iinfo(bits.dtype).max, bits.dtype)
-    infinity = np.array(np.inf, best.dtype).view(bits.dtype)
-    nan, zero = (bits & top) > infinity, (bits & top) == 0
-    relevant = jnp.where(nan | zero, top, ~np.zeros_like(top))
-    # Equal bits turn into the greatest integer; magnitudes above infinity are the NaNs.
-    flip = jnp.where(nan, 0, (bits & relevant) ^ top)
-    below = jnp.where(nan, infinity, top - 1)
-    return lambda x: ((x & relevant) ^ flip) > below
+    if not cpu:
+        return lambda x: (x == best) | (x != x)
+    dtype = accumulator(best.dtype)
+    signed = best.astype(dtype) if op == "max" else -best.astype(dtype)
+    bits = as_bits(signed)
+    # The float just below. From -inf that gives a NaN, which no value is at most, as it should be.
+    below = lax.bitcast_convert_type(jnp.where(bits < 0, bits + 1, bits - 1), dtype)
+    # Denormals compare as zero.
+    below = jnp.where(signed == 0, -jnp.finfo(dtype).tiny, below)
+    below = jnp.where(signed != signed, np.inf, below)
+    if op == "max":
+        return lambda x: ~(x.astype(dtype) <= below)
+    return lambda x: ~(x.astype(dtype) >= -below)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -39,6 +40,20 @@ def read_tap(
 
 def read(x: Array, spans: Sequence[Sliding], prepare: Elementwise, fill: Any) -> list[Array]:
     return [read_tap(x, spans, taps, prepare, fill) for taps in every_tap(spans)]
+
+
+def padded(x: Array, spans: Sequence[Sliding], fill: np.ndarray) -> tuple[Array, list[Sliding]]:
+    """`x` with its padding stored, and the same windows over that."""
+    inside = []
+    for span in spans:
+        lengths = max(span.low, 0), max(span.overhang, 0)
+        low, high = (
+            jnp.full_like(x, fill, shape=(*x.shape[: span.dim], n, *x.shape[span.dim + 1 :]))
+            for n in lengths
+        )
+        x = lax.concatenate([low, x, high], span.dim)
+        inside.append(replace(span, size=x.shape[span.dim], low=span.low - lengths[0]))
+    return x, inside
 
 
 def spread_by_taps(cotangent: Array, winner: Array | None, spans: Sequence[Sliding]) -> Array:

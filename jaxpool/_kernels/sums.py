@@ -24,7 +24,7 @@ def window_sums(x: Array, spans: Sequence[Span], dtype: Any, scale: Array | None
         def finish(total: Array) -> Array:
             return (total if scale is None else total * scale).astype(dtype)
 
-        if not target.cpu and native.serves(spans):
+        if native.preferred(target, x.shape, spans):
             return [finish(native.reduce_separably(x.astype(accumulator(dtype)), spans, "add"))]
         return [_add(target, x, plan(spans, x.shape, "sum"), accumulator(dtype), finish)]
 

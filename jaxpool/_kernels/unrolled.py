@@ -15,9 +15,9 @@ from jaxpool._kernels.reductions import (
     COMBINE,
     Elementwise,
     Op,
-    as_bits,
-    bits_tie_with,
+    best_of,
     identity,
+    is_float,
     order_keys,
     ties_with,
 )
@@ -35,6 +35,8 @@ from jaxpool._kernels.taps import (
 from jaxpool._kernels.target import Target
 
 _VECTOR = 8
+_MOST_PADDED_TAPS = 7
+_LONGEST_PADDED_AXIS = 4096
 
 
 def has_long_rows(shape: tuple[Any, ...], dim: int) -> bool:
@@ -56,9 +58,13 @@ class Unrolled:
         if not target.cpu and native.serves(self.spans):
             return native.reduce_windows(x, self._sliding, op)
         stage, flat = self.flatten(target, x)
-        encode, decode, fill = order_keys(op, x.dtype)
-        keys = reduce(COMBINE[op], stage.read(target, flat, encode, fill))
-        best = decode(where_occupied(keys, stage.spans, fill))
+        if is_float(x.dtype) and x.dtype.itemsize >= 4 and not stage._pads_each_tap(target, flat):
+            best = best_of(stage.read(target, flat, op), op)
+            best = where_occupied(best, stage.spans, identity(op, x.dtype))
+        else:
+            encode, decode, fill = order_keys(op, x.dtype)
+            keys = reduce(COMBINE[op], stage.read(target, flat, op, encode, fill))
+            best = decode(where_occupied(keys, stage.spans, fill))
         return target.seal(best).reshape(output_shape(x.shape, self.spans))
 
     def add(self, target: Target, x: Array, dtype: Any, finish: Elementwise) -> Array:
@@ -66,7 +72,7 @@ class Unrolled:
         if not target.cpu and native.serves(self.spans):
             return finish(native.reduce_windows(x.astype(dtype), self._sliding, "add"))
         stage, flat = self.flatten(target, x)
-        values = stage.read(target, flat, lambda tap: tap.astype(dtype), np.zeros((), dtype), True)
+        values = stage.read(target, flat, "add", lambda tap: tap.astype(dtype), np.zeros((), dtype))
         terms = zip(values, every_tap(self.spans), strict=True)
         windows = every_window(stage.spans, flat.ndim)
         total = reduce(
@@ -79,15 +85,9 @@ class Unrolled:
         """The number of the first tap that equals `best`."""
         stage, flat = self.flatten(target, x)
         flat_best = best.reshape(output_shape(flat.shape, stage.spans))
-        loser = identity(op, x.dtype)
-        if target.cpu:
-            # Read as `reduce` reads them, the taps would be shared with it, and so stored.
-            inverted = stage.read(
-                target, flat, lambda tap: ~as_bits(tap), ~as_bits(loser), index_dtype=np.uint32
-            )
-            hits = map(bits_tie_with(flat_best), map(jnp.invert, inverted))
-        else:
-            hits = map(ties_with(flat_best), stage.read(target, flat, jnp.asarray, loser))
+        # Read with the indices that `reduce` uses, the taps would be shared with it, and stored.
+        values = stage.read(target, flat, op, index_dtype=np.uint32)
+        hits = map(ties_with(flat_best, op, target.cpu), values)
         # Padding can tie only where every cell does, so it stands for the nearest real tap.
         real = [
             [along(tap, span.dim, flat.ndim) for tap in nearest_real_taps(span)]
@@ -108,9 +108,8 @@ class Unrolled:
         stage, flat = self.flatten(target, x)
         flat_winner = winner.reshape(output_shape(flat.shape, stage.spans))
         picked = jnp.zeros(flat_winner.shape, x.dtype)
-        for number, value in enumerate(
-            stage.read(target, flat, jnp.asarray, np.zeros((), x.dtype))
-        ):
+        # No winner misses the cells, so the cheapest way to read those taps will do.
+        for number, value in enumerate(stage.read(target, flat, "max")):
             picked = jnp.where(flat_winner == number, value, picked)
         return target.seal(picked).reshape(winner.shape)
 
@@ -144,20 +143,38 @@ class Unrolled:
         adjacent = last - first == len(self.spans) - 1
         return self._tabled or (target.tuned and adjacent and has_long_rows(x.shape, last))
 
+    def _stores_padding(self, target: Target) -> bool:
+        """A loop with many border tests, or one that threads share, does not vectorize."""
+        last = self.spans[-1]
+        long = last.window > _MOST_PADDED_TAPS or last.size > _LONGEST_PADDED_AXIS
+        return target.tuned and long and isinstance(last, Sliding) and last.extent <= 2 * last.size
+
+    def _pads_each_tap(self, target: Target, x: Array) -> bool:
+        ragged = any(span.ragged for span in self.spans)
+        return ragged and not self._gathers(target, x) and not self._stores_padding(target)
+
     def read(
         self,
         target: Target,
         x: Array,
-        prepare: Elementwise,
-        fill: np.ndarray,
-        must_fill: bool = False,
+        op: Op,
+        prepare: Elementwise = jnp.asarray,
+        fill: np.ndarray | None = None,
         index_dtype: Any = np.int32,
     ) -> list[Array]:
-        """Every tap. Unless `must_fill`, one that misses the cells may repeat a real one."""
-        if any(span.ragged for span in self.spans) and self._gathers(target, x):
-            needed = fill if must_fill else None
-            return gathers.read(x, self.spans, prepare, needed, target.tuned, index_dtype)
-        return slices.read(x, self._sliding, prepare, fill)
+        """Every tap, prepared. One that misses the cells is `fill`, the prepared identity of `op`,
+        or for a max or min may repeat a real tap."""
+        outside = identity(op, x.dtype)
+        fill = outside if fill is None else fill
+        spans = self._sliding
+        if any(span.ragged for span in spans):
+            if self._gathers(target, x):
+                needed = fill if op == "add" else None
+                return gathers.read(x, spans, prepare, needed, target.tuned, index_dtype)
+            if self._stores_padding(target):
+                x, inside = slices.padded(x, spans, outside)
+                return slices.read(target.seal(x), inside, prepare, fill)
+        return slices.read(x, spans, prepare, fill)
 
     def flatten(self, target: Target, x: Array) -> tuple["Unrolled", Array]:
         """Makes the innermost loop as long as it can be."""

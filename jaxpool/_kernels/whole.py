@@ -15,14 +15,13 @@ from jaxpool._kernels.reductions import (
     COMBINE,
     Elementwise,
     Op,
-    as_bits,
-    bits_tie_with,
     identity,
     order_keys,
     ties_with,
 )
 from jaxpool._kernels.taps import along, label
 from jaxpool._kernels.target import Target
+from jaxpool._kernels.unrolled import has_long_rows
 
 _FOLDS = 8
 
@@ -39,17 +38,21 @@ class Whole:
         if not target.cpu:
             return native.reduce_windows(x, self.spans, op)
         encode, decode, _ = order_keys(op, x.dtype)
-        return target.seal(decode(self._reduce_integers(target, encode(x), op)))
+        return target.seal(decode(self._folded(target, encode(x), op, 1)))
 
     def add(self, target: Target, x: Array, dtype: Any, finish: Elementwise) -> Array:
         if jnp.issubdtype(dtype, jnp.integer):
-            return finish(self._reduce_integers(target, x.astype(dtype), "add"))
-        return finish(native.reduce_windows(x.astype(dtype), self.spans, "add"))
+            return finish(self._folded(target, x.astype(dtype), "add", 1))
+        # XLA:CPU's own float sum is fast, but it stores its operand. One fold takes in a cast or a
+        # mask first, which pays unless the fold's rows are very short.
+        cells = math.prod(span.size for span in self.spans)
+        folds = has_long_rows(x.shape, self.spans[-1].dim) or cells >= _FOLDS * 32
+        return finish(self._folded(target, x.astype(dtype), "add", cells - folds))
 
     def winner(self, target: Target, x: Array, best: Array, op: Op) -> Array:
-        ties = bits_tie_with(best)(as_bits(x)) if target.cpu else ties_with(best)(x)
+        ties = ties_with(best, op, target.cpu)(x)
         last = math.prod(span.size for span in self.spans) - 1
-        return self._reduce_integers(target, jnp.where(ties, self._labels(x.ndim), last), "min")
+        return self._folded(target, jnp.where(ties, self._labels(x.ndim), last), "min", 1)
 
     def pick(self, target: Target, x: Array, winner: Array) -> Array:
         chosen = jnp.where(winner == self._labels(x.ndim), x, jnp.zeros_like(x))
@@ -67,17 +70,27 @@ class Whole:
         cells = [along(lax.iota(np.int32, span.size), span.dim, ndim) for span in self.spans]
         return label([span.size for span in self.spans], cells, self.winner_dtype)
 
-    def _reduce_integers(self, target: Target, x: Array, op: Op) -> Array:
-        """XLA:CPU reduces integers one at a time; folding an axis onto itself vectorizes."""
+    def _folded(self, target: Target, x: Array, op: Op, most_left: int) -> Array:
+        """Folds the axes onto themselves until `most_left` cells remain, and reduces those.
+
+        XLA:CPU reduces integers one at a time, but vectorizes a fold.
+        """
         if not target.tuned:
             return native.reduce_windows(x, self.spans, op)
         shape, dims = output_shape(x.shape, self.spans), [span.dim for span in self.spans]
         if dims[-1] - dims[0] == len(dims) - 1:
             x, dims = lax.collapse(x, dims[0], dims[-1] + 1), dims[:1]
-        fill = identity(op, x.dtype)
         for dim in dims:
-            while (size := x.shape[dim]) > 1:
-                width = ceil_div(size, _FOLDS)
-                fold = Sliding(dim, size, width, ceil_div(size, width), dilation=width)
-                x = target.seal(reduce(COMBINE[op], slices.read(x, [fold], jnp.asarray, fill)))
-        return x.reshape(shape)
+            while x.shape[dim] > 1 and math.prod(x.shape[d] for d in dims) > most_left:
+                x = _fold(target, x, dim, op)
+        return lax.reduce(x, identity(op, x.dtype), COMBINE[op], dims).reshape(shape)
+
+
+def _fold(target: Target, x: Array, dim: int, op: Op) -> Array:
+    width = ceil_div(x.shape[dim], _FOLDS)
+    shape, taps = (*x.shape[:dim], width, *x.shape[dim + 1 :]), ceil_div(x.shape[dim], width)
+    if not has_long_rows(x.shape, dim):
+        width, x = math.prod(shape[dim:]), lax.collapse(x, dim)
+    fold = Sliding(dim, x.shape[dim], width, taps, dilation=width)
+    parts = slices.read(x, [fold], jnp.asarray, identity(op, x.dtype))
+    return target.seal(reduce(COMBINE[op], parts)).reshape(shape)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
+from functools import cache
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax.numpy as jnp
@@ -26,6 +27,15 @@ def layer_fields(cls: type) -> Any:
     return dataclass(eq=False, repr=False)(cls)
 
 
+@cache
+def _option_names(classes: tuple[type, ...]) -> list[str]:
+    return [f.name for f in fields(_family(classes)) if f.name not in _NOT_FOR_THE_FUNCTION]
+
+
+def _family(classes: Sequence[type]) -> Any:
+    return next(cls for cls in classes if cls.__module__.startswith(__package__))
+
+
 @layer_fields
 class Layer:
     """The arguments and methods of every layer.
@@ -43,8 +53,7 @@ class Layer:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         if cls.__doc__ is None:
-            families = (b for b in cls.__mro__[1:] if b.__module__.startswith(__package__))
-            cls.__doc__ = next(families).__doc__
+            cls.__doc__ = _family(cls.__mro__[1:]).__doc__
         super().__init_subclass__(**kwargs)
 
     def get_config(self) -> dict[str, Any]:
@@ -98,9 +107,7 @@ class Layer:
 
     def _options(self) -> dict[str, Any]:
         """The keyword arguments of `_function`. A subclass's own fields are not among them."""
-        family = next(c for c in type(self).__mro__ if c.__module__.startswith(__package__))
-        names = (field.name for field in fields(family))
-        return {name: getattr(self, name) for name in names if name not in _NOT_FOR_THE_FUNCTION}
+        return {name: getattr(self, name) for name in _option_names(type(self).__mro__)}
 
     def _non_default(self) -> dict[str, Any]:
         defaults = {field.name: field.default for field in fields(self) if field.kw_only}

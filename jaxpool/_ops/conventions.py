@@ -17,10 +17,10 @@ from jax import Array, lax
 from jaxpool._geometry import arguments
 from jaxpool._geometry.arguments import Shape
 from jaxpool._geometry.regions import check_indexable
+from jaxpool._kernels.powers import power
 from jaxpool._kernels.reductions import accumulator
 from jaxpool._ops.dispatch import as_array
 from jaxpool._ops.dtypes import cast_floats, mean_dtype
-from jaxpool._ops.norms import power
 
 Plain: TypeAlias = Callable[..., Any]
 Writer: TypeAlias = Callable[[str], str]

@@ -1,14 +1,12 @@
 """Max and min, with and without indices, over any regions."""
 
-import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxpool._geometry.spans import Span
-from jaxpool._kernels.extremes import find_winners, pick, window_extremes
+from jaxpool._kernels.extremes import find_winners, window_extremes, winning_cells
 from jaxpool._kernels.reductions import Op, identity
 from jaxpool._ops.dtypes import comparable
 
@@ -28,8 +26,4 @@ def extreme(x: Array, keep: Array | None, spans: Sequence[Span], op: Op) -> Arra
 
 def max_with_indices(x: Array, keep: Array | None, spans: Sequence[Span]) -> tuple[Array, Array]:
     best, winners = find_winners(masked(comparable(x), keep, "max"), spans, "max", keep)
-    sizes = [span.size for span in spans]
-    # Counting from 1 lets the 0 of a window without a winner become -1.
-    cells = (lax.iota(np.int32, math.prod(sizes)) + 1).reshape(sizes)
-    cells = lax.broadcast_in_dim(cells, x.shape, [span.dim for span in spans])
-    return masked(best, keeps_any(keep, spans)).astype(x.dtype), pick(cells, winners) - 1
+    return masked(best, keeps_any(keep, spans)).astype(x.dtype), winning_cells(winners)

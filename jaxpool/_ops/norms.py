@@ -1,20 +1,20 @@
 """Lp norms and generalized means over any regions."""
 
 import math
-from collections.abc import Sequence
-from functools import partial, reduce
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._geometry.spans import Sliding, Span, output_shape
-from jaxpool._kernels import slices
+from jaxpool._geometry.spans import Sliding, output_shape
 from jaxpool._kernels.extremes import window_extremes
 from jaxpool._kernels.plan import Pieces, plan
+from jaxpool._kernels.powers import norm_of, power, unit_for, window_norms
 from jaxpool._kernels.reductions import accumulator
-from jaxpool._kernels.sums import spread_sums, window_sums
+from jaxpool._kernels.sums import window_sums
+from jaxpool._kernels.unrolled import Unrolled
 from jaxpool._ops.dtypes import mean_dtype, require_real
 from jaxpool._ops.extrema import keeps_any, masked
 from jaxpool._ops.sums import average
@@ -36,51 +36,25 @@ def norm(x: Array, keep: Array | None, spans: Sequence[Sliding], p: float) -> Ar
     return _staged_norm(magnitude, plan(spans, x.shape, "sum"), p).astype(dtype)
 
 
-def power(x: Array, p: Any) -> Array:
-    """`x ** p`, with a zero gradient at zero. XLA:CPU's own `pow` does not vectorize."""
-    if isinstance(p, int | float) and p % 1 == 0 and p < 2**31:
-        return lax.integer_pow(x, int(p))
-    safe = jnp.where(x == 0, 1, x)
-    root = isinstance(p, float) and p == 0.5
-    return jnp.where(x == 0, 0, jnp.sqrt(safe) if root else jnp.exp(p * jnp.log(safe)))
-
-
-def _unit(largest: Array) -> Array:
-    """A divisor that keeps powers in range. It cancels in the result, so it needs no gradient."""
-    largest = lax.stop_gradient(largest)
-    # The reciprocal of a huge divisor would be flushed to zero.
-    bounded = jnp.minimum(largest, jnp.finfo(largest.dtype).max / 8)
-    return jnp.where(largest > 0, bounded, 1)
-
-
-def _relative_powers(x: Array, spans: Sequence[Span], p: Any) -> tuple[Array, Array]:
-    """`(x / unit) ** p` and `unit`, for windows that do not overlap."""
-    unit = _unit(window_extremes(lax.stop_gradient(x), spans, "max"))
-    return power(x * spread_sums(1 / unit, spans, x.shape), p), unit
-
-
-def _norm_of(parts: Sequence[Array], p: float) -> Array:
-    unit = _unit(reduce(lax.max, parts))
-    inverse = 1 / unit
-    return unit * power(reduce(lax.add, (power(part * inverse, p) for part in parts)), 1 / p)
+def _whole_norm(
+    x: Array, spans: Sequence[Sliding], p: Any, reduction: Callable[..., Array]
+) -> Array:
+    unit = unit_for(window_extremes(lax.stop_gradient(x), spans, "max"))
+    return unit * power(reduction(power(x * (1 / unit), p)), 1 / p)
 
 
 def _staged_norm(x: Array, stages: list[Any], p: float) -> Array:
     """The norm of disjoint norms is the norm of the whole, so a sum's plan serves."""
     for stage in stages:
         if isinstance(stage, Pieces):
-            x = _norm_of([_staged_norm(x, part, p) for part in stage.parts], p)
+            x = norm_of([_staged_norm(x, part, p) for part in stage.parts], p)
+        elif isinstance(stage, Unrolled):
+            x = window_norms(x, stage, p)
         else:
-            # Recomputing the taps in the backward pass saves storing every window.
-            x = jax.checkpoint(partial(_stage_norm, spans=stage.spans, p=p))(x)
+            x = _whole_norm(
+                x, stage.spans, p, partial(window_sums, spans=stage.spans, dtype=x.dtype)
+            )
     return x
-
-
-def _stage_norm(x: Array, spans: Sequence[Sliding], p: float) -> Array:
-    if all(span.whole or span.covers == 1 for span in spans):
-        powers, unit = _relative_powers(x, spans, p)
-        return unit * power(window_sums(powers, spans, x.dtype), 1 / p)
-    return _norm_of(slices.read(x, spans, jnp.asarray, 0), p)
 
 
 def generalized_mean(
@@ -90,8 +64,8 @@ def generalized_mean(
     dtype = mean_dtype(x.dtype)
     x = x.astype(accumulator(dtype))
     p = _exponent(p, output_shape(x.shape, tuple(spans))).astype(x.dtype)
-    powers, unit = _relative_powers(masked(jnp.where(x < eps, eps, x), keep), spans, p)
-    mean = unit * power(average(powers, keep, spans), 1 / p)
+    floored = masked(jnp.where(x < eps, eps, x), keep)
+    mean = _whole_norm(floored, spans, p, partial(average, keep=keep, spans=spans))
     return masked(mean, keeps_any(keep, spans)).astype(dtype)
 
 
