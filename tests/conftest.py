@@ -1,5 +1,6 @@
 import importlib
 import os
+from functools import partial
 
 import hypothesis
 import jax
@@ -29,7 +30,28 @@ def pytest_addoption(parser):
 def peer(request):
     """Imports another framework. Without it the test is skipped, unless peers are required."""
     required = request.config.getoption("--require-peers")
-    return importlib.import_module if required else pytest.importorskip
+    return (
+        importlib.import_module if required else partial(pytest.importorskip, exc_type=ImportError)
+    )
+
+
+@pytest.fixture
+def nnx(peer):
+    """`flax.nnx` 0.12.12 fails to import on JAX 0.12.2, so it is as optional as a peer."""
+    return peer("flax.nnx")
+
+
+@pytest.fixture
+def nnx_layers(nnx):
+    return importlib.import_module("jaxpool.nnx")
+
+
+@pytest.fixture(params=["linen", "nnx"])
+def api(request):
+    """Each module of layers."""
+    if request.param == "nnx":
+        return request.getfixturevalue("nnx_layers")
+    return importlib.import_module("jaxpool.linen")
 
 
 @pytest.fixture(autouse=True)

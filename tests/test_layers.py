@@ -10,14 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx, serialization
+from flax import serialization
 from numpy.testing import assert_array_equal
 
 import jaxpool
 from jaxpool import linen as linen_layers
-from jaxpool import nnx as nnx_layers
 
-APIS = pytest.mark.parametrize("api", [linen_layers, nnx_layers], ids=["linen", "nnx"])
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(2, 8, 6, 3)).astype(np.float32)
 MASK = RNG.random((2, 8, 6)) < 0.4
@@ -52,7 +50,7 @@ def apply(layer, *arguments):
     return layer(*arguments)
 
 
-def test_linen_and_nnx_hold_the_same_classes_with_the_same_arguments():
+def test_linen_and_nnx_hold_the_same_classes_with_the_same_arguments(nnx_layers):
     def arguments(cls):
         parameters = inspect.signature(cls.__init__).parameters.values()
         return {
@@ -76,22 +74,20 @@ def test_linen_and_nnx_hold_the_same_classes_with_the_same_arguments():
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("rank", "data_format"), [(1, "NCW"), (2, None), (3, "channels_last")])
-def test_a_layer_is_its_function(family, rank, data_format):
+def test_a_layer_is_its_function(api, family, rank, data_format):
     options, function = FAMILIES[family]
     axes, channel = ((3,), 2) if rank == 1 else (tuple(range(3 - rank, 3)), 3)
     mask = X.take(0, channel) > 0
     expected = getattr(jaxpool, function)(
         X, axes=axes, mask=np.expand_dims(mask, channel), **options
     )
-    for api in (linen_layers, nnx_layers):
-        layer = getattr(api, f"{family}{rank}D")(**options, data_format=data_format)
-        assert_array_equal(apply(layer, X, mask), expected, strict=True)
-        assert layer.compute_output_shape(X.shape) == expected.shape
-        config = json.loads(json.dumps(layer.get_config(), allow_nan=False))
-        assert config == layer.get_config() == type(layer).from_config(config).get_config()
+    layer = getattr(api, f"{family}{rank}D")(**options, data_format=data_format)
+    assert_array_equal(apply(layer, X, mask), expected, strict=True)
+    assert layer.compute_output_shape(X.shape) == expected.shape
+    config = json.loads(json.dumps(layer.get_config(), allow_nan=False))
+    assert config == layer.get_config() == type(layer).from_config(config).get_config()
 
 
-@APIS
 def test_stored_configs_still_open(api):
     stored = json.loads((Path(__file__).parent / "data" / "layer_configs.json").read_text())
     assert {entry["class_name"][:-2] for entry in stored} == {*FAMILIES, "MaxUnpooling"}
@@ -100,7 +96,6 @@ def test_stored_configs_still_open(api):
         assert layer.get_config() == entry["config"]
 
 
-@APIS
 def test_arguments_are_checked_and_made_tuples(api):
     layer = api.MaxPool2D([2, 2], padding="SAME", data_format="NHWC")
     assert (layer.pool_size, layer.strides, layer.padding) == ((2, 2), (2, 2), "same")
@@ -125,7 +120,6 @@ def test_arguments_are_checked_and_made_tuples(api):
         api.MaxPool2D(2, 2, "valid", None, "a_name")
 
 
-@APIS
 def test_unknown_sizes(api):
     shape = (None, None, 9, 3)
     assert api.MaxPool2D().compute_output_shape(shape) == (None, None, 4, 3)
@@ -137,7 +131,6 @@ def test_unknown_sizes(api):
     assert api.MaxUnpooling2D().compute_output_shape(shape, (5, 18)) == (None, 5, 18, 3)
 
 
-@APIS
 def test_compute_mask(api):
     layer, expected = api.AvgPool2D(2), jaxpool.pool_mask(MASK, (2, 2))
     assert_array_equal(layer.compute_mask(X, MASK), expected, strict=True)
@@ -149,14 +142,12 @@ def test_compute_mask(api):
         api.FractionalMaxPooling2D(3).compute_mask(X, MASK)
 
 
-@APIS
 def test_indices_and_unpooling_without_init(api):
     values, indices = api.MaxPooling2D(return_indices=True)(X)
     restored = api.MaxUnpooling2D()(values, indices, X.shape[1:3])
     assert_array_equal(restored, np.where(np.repeat(np.repeat(values, 2, 1), 2, 2) == X, X, 0))
 
 
-@APIS
 def test_dtype_policies(api):
     def policy(name):
         config = {
@@ -246,7 +237,7 @@ def test_linen_randomness_follows_dropout():
 
 
 @pytest.mark.lenient
-def test_an_nnx_model(tmp_path):
+def test_an_nnx_model(nnx, nnx_layers, tmp_path):
     import orbax.checkpoint as ocp
 
     def build(seed):
@@ -275,7 +266,7 @@ def test_an_nnx_model(tmp_path):
     assert gradients["layers"][5]["exponent"][...] > 0
 
 
-def test_nnx_randomness_follows_dropout():
+def test_nnx_randomness_follows_dropout(nnx, nnx_layers):
     layer, key = nnx_layers.StochasticPooling2D(2), jax.random.key(0)
     assert_array_equal(layer(X, rngs=key), jaxpool.stochastic_pool(X, (2, 2), key=key))
     assert_array_equal(layer(X, rngs=nnx.Rngs(3)), layer(X, rngs=nnx.Rngs(3)))
@@ -283,6 +274,5 @@ def test_nnx_randomness_follows_dropout():
         layer(X)
 
 
-@APIS
 def test_gem_keeps_the_dtype(api):
     assert apply(api.GeMPooling2D(), X.astype(jnp.bfloat16)).dtype == jnp.bfloat16

@@ -96,7 +96,7 @@ def test_shard_map(op):
     result = np.asarray(
         jax.jit(jax.shard_map(local, mesh=mesh, in_specs=specs, out_specs=spec))(*placed)
     )
-    close(result[2:, ..., :2], np.asarray(jax.jit(local)(x[2:, ..., :2], mask[2:])))
+    close(result[2:, ..., :4], np.asarray(jax.jit(local)(x[2:, ..., :4], mask[2:])))
 
 
 @over_operations()

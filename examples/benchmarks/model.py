@@ -1,5 +1,6 @@
 """What a model sees: a training step, compile time, memory, and calls without `jit`."""
 
+import contextlib
 import time
 from functools import partial
 
@@ -11,7 +12,7 @@ import jaxpool
 import peers
 from cases import NETWORKS, normal
 from growth import scratch_megabytes
-from jaxpool import flax_compat, interop, linen, nnx
+from jaxpool import flax_compat, interop, linen
 from timing import OURS, SETTINGS, Contender, on_jax, pair, print_table, race, with_backward
 
 
@@ -77,9 +78,13 @@ def _interface_rows():
         OURS: lambda x: jaxpool.max_pool(x, (3, 3), 2, "same"),
         "flax_compat": lambda x: flax_compat.max_pool(x, (3, 3), (2, 2), "SAME"),
         "linen": linen.MaxPooling2D(3, 2, "same"),
-        "nnx": nnx.MaxPooling2D(3, 2, "same"),
         "interop": interop.from_mindseye({"width": 3, "height": 3}),
     }
+    # `flax.nnx` 0.12.12 fails to import on JAX 0.12.2.
+    with contextlib.suppress(ImportError):
+        from jaxpool import nnx
+
+        interfaces["nnx"] = nnx.MaxPooling2D(3, 2, "same")
     for shape in [(1, 8, 8, 4), (2, 32, 32, 16), (8, 112, 112, 64)][SETTINGS.rows]:
         x = jnp.asarray(normal(shape))
         calls = {

@@ -124,7 +124,7 @@ def _tiles(span: Fraction, key: Array | None) -> Binned:
     if key is not None:
         shortest, longer = divmod(span.size, span.out)
         lengths = shortest + (jax.random.permutation(key, span.out) < longer).astype(np.int32)
-        edges = jnp.cumulative_sum(lengths, dtype=np.int32, include_initial=True)
+        edges = lax.associative_scan(lax.add, jnp.pad(lengths, (1, 0)))
     else:
         evenly = np.arange(span.out + 1, dtype=np.int64) * span.size // span.out
         edges = np.asarray(span.edges or evenly, np.int32)

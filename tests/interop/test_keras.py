@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxpool import linen, nnx
+from jaxpool import linen
 from jaxpool.interop import from_keras
 
 from strategies import ints, one_of, tied
@@ -45,7 +45,7 @@ def test_names_aliases_and_signatures(keras):
 
 @pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
 @pytest.mark.parametrize("name", NAMES)
-def test_layers_and_configs(keras, name, data_format):
+def test_layers_and_configs(keras, nnx_layers, name, data_format):
     rng, rank = np.random.default_rng(list((name + data_format).encode())), int(name[-2])
     x = tied(rng, (2, *ints(rng, 5, 9, rank + 1)))
     options = {
@@ -60,7 +60,7 @@ def test_layers_and_configs(keras, name, data_format):
     expected, stored = np.asarray(theirs(x)), json.dumps(keras.layers.serialize(theirs))
     assert from_keras(stored) == from_keras(theirs)
     assert_allclose(from_keras(theirs)(x), expected, atol=1e-6, strict=True)
-    for api in (linen, nnx):
+    for api in (linen, nnx_layers):
         ours = getattr(api, name)(**options, data_format=data_format, name=theirs.name)
         assert_allclose(ours(x), expected, atol=1e-6, strict=True)
         assert type(ours).from_config(json.loads(stored)["config"]) == ours

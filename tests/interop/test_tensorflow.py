@@ -6,7 +6,7 @@ from hypothesis import given, note
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxpool
-from jaxpool import linen, nnx
+from jaxpool import linen
 from jaxpool.interop import from_caffe, from_djl, from_mindseye, from_tensorflow, to_tensorflow
 
 from strategies import generators, ints, one_of, tied
@@ -89,9 +89,9 @@ def test_a_window_over_depth_and_a_default_left_out(tf):
     [
         (from_mindseye({"width": 3, "strideY": 1}), "float64"),
         (linen.AvgPool1D(3, 2, "same"), "float32"),
-        (nnx.MaxPool1D(3, 1, ((2, 0),)), "float32"),
+        (linen.MaxPool1D(3, 1, ((2, 0),)), "float32"),
         (linen.GlobalMaxPool2D(keepdims=True), "float32"),
-        (nnx.GlobalAvgPool2D("channels_first"), "float32"),
+        (linen.GlobalAvgPool2D("channels_first"), "float32"),
         (from_djl("global_avg"), "float32"),
     ],
     ids=range(6),
