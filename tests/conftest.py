@@ -37,7 +37,7 @@ def peer(request):
 
 @pytest.fixture
 def nnx(peer):
-    """`flax.nnx` 0.12.12 fails to import on JAX 0.12.2, so it is as optional as a peer."""
+    """`flax.nnx` 0.12.12 fails to import on JAX 0.12.2, and then its tests are skipped."""
     return peer("flax.nnx")
 
 

@@ -58,9 +58,13 @@ class Unrolled:
         if not target.cpu and native.serves(self.spans):
             return native.reduce_windows(x, self._sliding, op)
         stage, flat = self.flatten(target, x)
-        if is_float(x.dtype) and x.dtype.itemsize >= 4 and not stage._pads_each_tap(target, flat):
+        wide = is_float(x.dtype) and x.dtype.itemsize >= 4
+        if wide and not stage._pads_each_tap(target, flat):
             best = best_of(stage.read(target, flat, op), op)
             best = where_occupied(best, stage.spans, identity(op, x.dtype))
+        elif wide and stage._sliding[-1].stride > 1:
+            # A strided loop often stays scalar, and there the keys cost more than they save.
+            best = reduce(COMBINE[op], stage.read(target, flat, op))
         else:
             encode, decode, fill = order_keys(op, x.dtype)
             keys = reduce(COMBINE[op], stage.read(target, flat, op, encode, fill))

@@ -1,0 +1,39 @@
+site_name: jaxpool
+site_description: Fast pooling for JAX and Flax
+strict: true
+exclude_docs: "figures/*.py"
+theme:
+  name: material
+  font: false
+  features: [content.code.copy]
+nav:
+  - index.md
+  - choosing.md
+  - semantics.md
+  - layers.md
+  - porting.md
+  - transformations.md
+  - performance.md
+  - reference.md
+  - architecture.md
+  - changelog.md
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true }
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            line_length: 90
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
