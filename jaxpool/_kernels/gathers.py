@@ -10,9 +10,11 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
 from jaxpool._geometry.regions import INT32_LIMIT
 from jaxpool._geometry.spans import Binned
@@ -37,20 +39,43 @@ def _take(x: Array, dim: int, positions: Sequence[Any], as_rows: bool, index_dty
     `as_rows` indexes the leading axes too, which spares XLA a transpose but cannot be sharded.
     """
     end = dim + len(positions)
-    rows = math.prod(x.shape[:end])
-    if as_rows and isinstance(rows, int) and rows <= INT32_LIMIT:
+    as_rows = as_rows and _indexable(math.prod(x.shape[:end]))
+    if as_rows:
         positions, dim = [lax.iota(np.int32, size) for size in x.shape[:dim]] + [*positions], 0
     grid = [len(position) for position in positions]
     offsets = (
         lax.broadcast_in_dim(position * math.prod(x.shape[dim + i + 1 : end]), grid, [i])
         for i, position in enumerate(positions)
     )
-    index = lax.expand_dims(reduce(lax.add, offsets).astype(index_dtype), [len(grid)])
-    table = lax.collapse(x, dim, end)
-    others = tuple(d for d in range(x.ndim) if not dim <= d < end)
+    table, index = lax.collapse(x, dim, end), reduce(lax.add, offsets).astype(index_dtype)
+    return _rows(table, index) if as_rows else _along(table, index, dim)
+
+
+def _indexable(rows: Any) -> bool:
+    return isinstance(rows, int) and rows <= INT32_LIMIT
+
+
+def _along(table: Array, index: Array, dim: int = 0) -> Array:
+    others = (*range(dim), *range(dim + index.ndim, table.ndim + index.ndim - 1))
     numbers = lax.GatherDimensionNumbers(others, (dim,), (dim,))
     lengths = [1 if d == dim else size for d, size in enumerate(table.shape)]
+    index = lax.expand_dims(index, [index.ndim])
     return lax.gather(table, index, numbers, lengths, mode="promise_in_bounds")
+
+
+@custom_vmap
+def _rows(table: Array, index: Array) -> Array:
+    return _along(table, index)
+
+
+@_rows.def_vmap
+def _more_rows(size: Any, mapped: list[bool], table: Array, index: Array) -> tuple[Array, bool]:
+    """An axis that `vmap` adds joins the rows too."""
+    if not mapped[0] or not _indexable(size * table.shape[1]):
+        return jax.vmap(_along, [0 if each else None for each in mapped])(table, index), True
+    index = index if mapped[1] else lax.broadcast(index, [size])
+    first = lax.broadcasted_iota(index.dtype, index.shape, 0) * table.shape[1]
+    return _rows(lax.collapse(table, 0, 2), first + index), True
 
 
 def read(

@@ -29,6 +29,10 @@ def accumulator(dtype: Any) -> np.dtype:
     return np.dtype("float32" if is_float(dtype) and np.dtype(dtype).itemsize < 4 else dtype)
 
 
+def scaled(x: Array, scale: Array | None) -> Array:
+    return x if scale is None else x.astype(accumulator(x.dtype)) * scale
+
+
 def identity(op: Op, dtype: Any) -> np.ndarray:
     if op == "add":
         return np.zeros((), dtype)

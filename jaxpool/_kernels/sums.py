@@ -11,7 +11,7 @@ from jaxpool._geometry.spans import Span, output_shape
 from jaxpool._kernels import native
 from jaxpool._kernels.plan import Pieces, plan
 from jaxpool._kernels.primitive import Kernel
-from jaxpool._kernels.reductions import Elementwise, accumulator
+from jaxpool._kernels.reductions import Elementwise, accumulator, scaled
 from jaxpool._kernels.target import Target
 
 
@@ -22,7 +22,7 @@ def window_sums(x: Array, spans: Sequence[Span], dtype: Any, scale: Array | None
         spans, scale = fixed
 
         def finish(total: Array) -> Array:
-            return (total if scale is None else total * scale).astype(dtype)
+            return scaled(total, scale).astype(dtype)
 
         if native.preferred(target, x.shape, spans):
             return [finish(native.reduce_separably(x.astype(accumulator(dtype)), spans, "add"))]
@@ -45,9 +45,7 @@ def spread_sums(
 
     def form(target: Target, cotangent: Array, fixed: Any) -> list[Array]:
         spans, scale = fixed
-        if scale is not None:
-            cotangent = cotangent.astype(accumulator(dtype)) * scale
-        return [_spread(target, cotangent, plan(spans, shape, "sum"), dtype)]
+        return [_spread(target, cotangent, plan(spans, shape, "sum"), dtype, scale)]
 
     def transpose(x: Array, fixed: Any) -> Array:
         return window_sums(x, fixed[0], dtype, fixed[1])
@@ -67,11 +65,14 @@ def _add(target: Target, x: Array, stages: list[Any], dtype: Any, finish: Elemen
     return _add(target, x, head, dtype, lambda total: finish(total + others))
 
 
-def _spread(target: Target, cotangent: Array, stages: list[Any], dtype: Any) -> Array:
+def _spread(
+    target: Target, cotangent: Array, stages: list[Any], dtype: Any, scale: Array | None
+) -> Array:
     stage, *later = stages
+    wide = accumulator(dtype)
     if later:
-        cotangent = _spread(target, cotangent, later, accumulator(dtype))
+        cotangent, scale = _spread(target, cotangent, later, wide, scale), None
     if not isinstance(stage, Pieces):
-        return stage.spread(target, cotangent, None, dtype)
-    parts = (_spread(target, cotangent, part, accumulator(dtype)) for part in stage.parts)
+        return stage.spread(target, cotangent, None, dtype, scale)
+    parts = (_spread(target, cotangent, part, wide, scale) for part in stage.parts)
     return reduce(lax.add, parts).astype(dtype)

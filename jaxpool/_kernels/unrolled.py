@@ -1,6 +1,7 @@
 """The stage for small windows: one pass that reduces them, finds their winners, or spreads."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, cast
@@ -19,6 +20,7 @@ from jaxpool._kernels.reductions import (
     identity,
     is_float,
     order_keys,
+    scaled,
     ties_with,
 )
 from jaxpool._kernels.taps import (
@@ -117,22 +119,42 @@ class Unrolled:
             picked = jnp.where(flat_winner == number, value, picked)
         return target.seal(picked).reshape(winner.shape)
 
-    def spread(self, target: Target, cotangent: Array, winner: Array | None, dtype: Any) -> Array:
-        """The transpose of `pick`, or without winners of `add`."""
+    def spread(
+        self,
+        target: Target,
+        cotangent: Array,
+        winner: Array | None,
+        dtype: Any,
+        scale: Array | None = None,
+    ) -> Array:
+        """The transpose of `pick`, or without winners of `add`, applied to `cotangent * scale`."""
         sizes = {span.dim: span.size for span in self.spans}
         shape = tuple(sizes.get(dim, size) for dim, size in enumerate(cotangent.shape))
         stage, flat = self.flatten(target, cotangent)
+        gathering, factor = stage._gathers(target, flat), None
+        if scale is not None and gathering and (factor := self._gathered(scale, flat.ndim)):
+            # XLA:CPU would store a product before it gathers from it.
+            scale = None
+        flat = scaled(cotangent, scale).reshape(flat.shape)
         winner = None if winner is None else winner.reshape(flat.shape)
-        if stage._gathers(target, flat):
-            cells = gathers.spread(flat, winner, stage.spans, target.tuned)
+        if gathering:
+            cells = gathers.spread(flat, winner, stage.spans, target.tuned, factor)
         elif target.tuned and any(span.stride > 1 for span in stage._sliding):
             phases = slices.spread_by_phases(flat, winner, stage._sliding).astype(dtype)
-            return target.seal(slices.join_phases(target.seal(phases), stage._sliding)).reshape(
-                shape
-            )
+            cells = slices.join_phases(target.seal(phases), stage._sliding)
         else:
             cells = slices.spread_by_taps(flat, winner, stage._sliding)
         return target.seal(cells.astype(dtype)).reshape(shape)
+
+    def _gathered(self, scale: Array, ndim: int) -> Callable[[Elementwise], Array] | None:
+        """`scale` as a factor for `gathers.spread`, if it is the same all along each row."""
+        front = output_shape(scale.shape, self.spans)[: self.spans[-1].dim + 1]
+        if math.prod(scale.shape[len(front) :]) != 1:
+            return None
+        if scale.size == 1:
+            return lambda _: scale.reshape(())
+        table = jnp.broadcast_to(scale.reshape(scale.shape[: len(front)]), front)
+        return lambda take: take(table.reshape(front + (1,) * (ndim - len(front))))
 
     @property
     def _tabled(self) -> bool:
@@ -196,5 +218,5 @@ class Unrolled:
         ):
             return self, x.reshape(*front, row)
         # At stride 1, short rows join the pooled axis, whose taps are then a row apart.
-        scaled = {name: getattr(last, name) * row for name in ("size", "out", "dilation", "low")}
-        return Unrolled((*outer, replace(last, **scaled))), x.reshape(*front[:-1], front[-1] * row)
+        longer = {name: getattr(last, name) * row for name in ("size", "out", "dilation", "low")}
+        return Unrolled((*outer, replace(last, **longer))), x.reshape(*front[:-1], front[-1] * row)

@@ -17,6 +17,7 @@ from jaxpool._kernels.reductions import (
     Op,
     identity,
     order_keys,
+    scaled,
     ties_with,
 )
 from jaxpool._kernels.taps import along, label
@@ -60,8 +61,15 @@ class Whole:
             return self.reduce(target, chosen, "max")
         return self.add(target, chosen, x.dtype, lambda total: total)
 
-    def spread(self, target: Target, cotangent: Array, winner: Array | None, dtype: Any) -> Array:
-        labels, cotangent = self._labels(cotangent.ndim), cotangent.astype(dtype)
+    def spread(
+        self,
+        target: Target,
+        cotangent: Array,
+        winner: Array | None,
+        dtype: Any,
+        scale: Array | None = None,
+    ) -> Array:
+        labels, cotangent = self._labels(cotangent.ndim), scaled(cotangent, scale).astype(dtype)
         if winner is None:
             return jnp.broadcast_arrays(cotangent, labels)[0]
         return jnp.where(winner == labels, cotangent, 0)
