@@ -68,3 +68,9 @@ def test_the_program_does_not_grow_with_the_bins(pool):
 def test_an_index_beyond_int32_is_refused_while_tracing(call):
     with pytest.raises(ValueError, match="int32"):
         jax.eval_shape(call, jax.ShapeDtypeStruct((2**16, 2**15, 1), np.float32))
+
+
+@pytest.mark.parametrize("pool", [lambda x: jaxpool.max_pool2d(x, 2), jaxpool.global_avg_pool2d])
+def test_so_large_a_plane_can_still_be_pooled_without_indices(pool):
+    x = jax.ShapeDtypeStruct((2**16, 2**15, 1), np.float32)
+    assert jax.jit(jax.grad(energy(pool))).lower(x).out_info.shape == x.shape

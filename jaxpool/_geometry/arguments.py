@@ -40,10 +40,8 @@ def integer(name: str, value: Any, least: int | None = None) -> int:
             raise TypeError
         number = operator.index(value)
     except TypeError:
-        raise TypeError(
-            f"`{name}` takes whole numbers that are known before tracing, but got {value!r}. "
-            "Pass Python ints (under `jit`, as static arguments)."
-        ) from None
+        traced = " Under `jit`, make it a static argument." if hasattr(value, "aval") else ""
+        raise TypeError(f"`{name}` takes whole numbers, but got {value!r}.{traced}") from None
     if least is not None and number < least:
         raise ValueError(f"`{name}` must be at least {least}, but got {number}.")
     return number

@@ -104,3 +104,8 @@ Span: TypeAlias = Sliding | Adaptive | Binned
 def output_shape(shape: tuple[Any, ...], spans: tuple[Resized, ...]) -> tuple[Any, ...]:
     outs = {span.dim: span.out for span in spans}
     return tuple(outs.get(dim, size) for dim, size in enumerate(shape))
+
+
+def input_shape(shape: tuple[Any, ...], spans: tuple[Resized, ...]) -> tuple[Any, ...]:
+    sizes = {span.dim: span.size for span in spans}
+    return tuple(sizes.get(dim, size) for dim, size in enumerate(shape))

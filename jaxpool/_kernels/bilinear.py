@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpool._geometry.boxes import BoxGrid
-from jaxpool._kernels.primitive import Kernel
+from jaxpool._kernels.primitive import Kernel, linear
 from jaxpool._kernels.reductions import accumulator
 from jaxpool._kernels.target import Target
 
@@ -161,13 +161,8 @@ def box_means(x: Array, boxes: Array, images: Array, grid: BoxGrid) -> Array:
             table, _ = send(table, every)
         return [table.reshape(shape).astype(dtype)]
 
-    def forward(x: Array, samples: _Samples) -> Array:
-        return Kernel("box_means", gather, [(bins, dtype)], transpose=backward)(x, samples)[0]
-
-    def backward(x: Array, samples: _Samples) -> Array:
-        return Kernel("spread_boxes", scatter, [(shape, dtype)], transpose=forward)(x, samples)[0]
-
-    return forward(x, _samples(shape, dtype, boxes, images, grid))
+    samples = _samples(shape, dtype, boxes, images, grid)
+    return linear("box_means", gather, (bins, dtype), scatter, x, samples)
 
 
 def box_corner_maxima(x: Array, boxes: Array, images: Array, grid: BoxGrid) -> Array:

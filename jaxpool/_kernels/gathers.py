@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxpool._geometry.regions import INT32_LIMIT
+from jaxpool._geometry.regions import INT32_LIMIT, check_indexable
 from jaxpool._geometry.spans import Binned
 from jaxpool._kernels.reductions import Elementwise, accumulator
 from jaxpool._kernels.taps import (
@@ -39,6 +39,7 @@ def _take(x: Array, dim: int, positions: Sequence[Any], as_rows: bool, index_dty
     `as_rows` indexes the leading axes too, which spares XLA a transpose but cannot be sharded.
     """
     end = dim + len(positions)
+    check_indexable(x.shape[dim:end])
     as_rows = as_rows and _indexable(math.prod(x.shape[:end]))
     if as_rows:
         positions, dim = [lax.iota(np.int32, size) for size in x.shape[:dim]] + [*positions], 0

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxpool._geometry.regions import INT32_LIMIT
 from jaxpool._geometry.spans import Resized, output_shape
-from jaxpool._kernels.primitive import Kernel
+from jaxpool._kernels.primitive import linear
 from jaxpool._kernels.taps import label
 from jaxpool._kernels.target import Target
 
@@ -41,13 +41,7 @@ def place(x: Array, indices: Array, spans: Sequence[Resized]) -> Array:
         values = jnp.where(slots.is_last(), slots.gather(merged(cotangent)), 0)
         return [parted(values, small_shape)]
 
-    def forward(x: Array, indices: Array) -> Array:
-        return Kernel("place", write, [(shape, x.dtype)], transpose=backward)(x, indices)[0]
-
-    def backward(x: Array, indices: Array) -> Array:
-        return Kernel("read_back", read, [(small_shape, x.dtype)], transpose=forward)(x, indices)[0]
-
-    return forward(x, indices)
+    return linear("place", write, (shape, x.dtype), read, x, indices)
 
 
 class _Slots(NamedTuple):

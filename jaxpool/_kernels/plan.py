@@ -15,7 +15,7 @@ from jaxpool._kernels.taps import Placed, placed
 from jaxpool._kernels.unrolled import Unrolled, has_long_rows
 from jaxpool._kernels.whole import Whole
 
-MOST_TAPS = 13
+_MOST_TAPS = 13
 _MOST_JOINT_TAPS = 27
 
 Stage: TypeAlias = Unrolled | Whole
@@ -76,16 +76,16 @@ def _stages(span: Placed, disjoint: bool) -> list[Any]:
     if span.whole:
         return [Whole((Sliding(span.dim, span.size, 1, span.size),))]
     span = _without_idle_taps(span)
-    if span.window <= MOST_TAPS:
+    if span.window <= _MOST_TAPS:
         return [Unrolled((span,))]
     shared = math.gcd(span.window, span.stride) if span.dilation == 1 else 1
-    tile = max(factor for factor in range(1, MOST_TAPS + 1) if shared % factor == 0)
+    tile = max(factor for factor in range(1, _MOST_TAPS + 1) if shared % factor == 0)
     if tile > 1:
         return _tiled(span, tile, disjoint)
-    levels = math.ceil(math.log(span.window, MOST_TAPS))
+    levels = math.ceil(math.log(span.window, _MOST_TAPS))
     taps = math.ceil(span.window ** (1 / levels))
     if disjoint:
-        taps = min(range(taps // 2, MOST_TAPS + 1), key=lambda n: (span.window % n, abs(n - taps)))
+        taps = min(range(taps // 2, _MOST_TAPS + 1), key=lambda n: (span.window % n, abs(n - taps)))
         if rest := span.window % taps:
             head = replace(span, window=span.window - rest)
             tail = replace(span, window=rest, low=span.low - head.window * span.dilation)
@@ -128,13 +128,13 @@ def _chained(inner: Sliding, outer: Sliding, disjoint: bool) -> list[Any]:
 
 def _binned_stages(span: Binned, disjoint: bool) -> list[Any]:
     """Each long bin is cut into the same number of short ones, which then lie regularly."""
-    if span.window <= MOST_TAPS:
+    if span.window <= _MOST_TAPS:
         return [Unrolled((span,))]
     if span.uniform:
         every = Sliding(span.dim, span.size, span.size - span.window + 1, span.window)
         chosen = replace(span, size=every.out, window=1, covers=1, stops=span.starts + 1)
         return [*_stages(every, disjoint), Unrolled((chosen,))]
-    cuts = 2 ** math.ceil(math.log2(span.window / MOST_TAPS))
+    cuts = 2 ** math.ceil(math.log2(span.window / _MOST_TAPS))
     xp = span.starts.__array_namespace__()
     quotient, remainder = xp.divmod((span.stops - span.starts)[:, None], cuts)
     cut = np.arange(cuts + 1, dtype=np.int32)[None]

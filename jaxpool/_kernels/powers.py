@@ -1,16 +1,19 @@
-"""Lp norms of small windows, scaled window by window so that no power leaves the float range."""
+"""Lp norms of magnitudes, scaled window by window so that no power leaves the float range."""
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._geometry.spans import output_shape
+from jaxpool._geometry.spans import Sliding, output_shape
 from jaxpool._kernels import gathers
-from jaxpool._kernels.primitive import Kernel
+from jaxpool._kernels.extremes import window_extremes
+from jaxpool._kernels.plan import Pieces, plan
+from jaxpool._kernels.primitive import Kernel, linear
+from jaxpool._kernels.sums import window_sums
 from jaxpool._kernels.target import Target
 from jaxpool._kernels.unrolled import Unrolled
 
@@ -24,7 +27,7 @@ def power(x: Array, p: Any) -> Array:
     return jnp.where(x == 0, 0, jnp.sqrt(safe) if root else jnp.exp(p * jnp.log(safe)))
 
 
-def unit_for(largest: Array) -> Array:
+def _unit(largest: Array) -> Array:
     """A divisor that keeps powers in range. It cancels in the result, so it needs no gradient."""
     largest = lax.stop_gradient(largest)
     # The reciprocal of a huge divisor would be flushed to zero.
@@ -32,19 +35,41 @@ def unit_for(largest: Array) -> Array:
     return jnp.where(largest > 0, bounded, 1)
 
 
-def norm_of(parts: Sequence[Array], p: float) -> Array:
-    """The norm across arrays that are never negative."""
-    unit = unit_for(reduce(lax.max, parts))
+def _norm_of(parts: Sequence[Array], p: float) -> Array:
+    unit = _unit(reduce(lax.max, parts))
     inverse = 1 / unit
     return unit * power(reduce(lax.add, (power(part * inverse, p) for part in parts)), 1 / p)
 
 
-def window_norms(x: Array, stage: Unrolled, p: float) -> Array:
-    """The norm of each window of `x`, which is never negative."""
+def whole_norm(
+    x: Array, spans: Sequence[Sliding], p: Any, reduction: Callable[[Array], Array]
+) -> Array:
+    """`reduction(x ** p) ** (1 / p)` over whole axes."""
+    unit = _unit(window_extremes(lax.stop_gradient(x), spans, "max"))
+    return unit * power(reduction(power(x * (1 / unit), p)), 1 / p)
 
+
+def window_norms(x: Array, spans: Sequence[Sliding], p: float) -> Array:
+    """The norm of disjoint norms is the norm of the whole, so a sum's plan serves."""
+    return _staged(x, plan(spans, x.shape, "sum"), p)
+
+
+def _staged(x: Array, stages: list[Any], p: float) -> Array:
+    for stage in stages:
+        if isinstance(stage, Pieces):
+            x = _norm_of([_staged(x, part, p) for part in stage.parts], p)
+        elif isinstance(stage, Unrolled):
+            x = _small_norms(x, stage, p)
+        else:
+            total = partial(window_sums, spans=stage.spans, dtype=x.dtype)
+            x = whole_norm(x, stage.spans, p, total)
+    return x
+
+
+def _small_norms(x: Array, stage: Unrolled, p: float) -> Array:
     def form(target: Target, x: Array, _: None) -> list[Array]:
         flattened, flat = stage.flatten(target, x)
-        norms = norm_of(flattened.read(target, flat, "add"), p)
+        norms = _norm_of(flattened.read(target, flat, "add"), p)
         return [target.seal(norms).reshape(output_shape(x.shape, stage.spans))]
 
     def jvp(x: Array, _: None, tangent: Array) -> tuple[list[Array], Array]:
@@ -52,7 +77,7 @@ def window_norms(x: Array, stage: Unrolled, p: float) -> Array:
 
         The kernel holds the slopes still, so two factors of value 1 carry their own derivatives.
         """
-        norms = window_norms(x, stage, p)
+        norms = _small_norms(x, stage, p)
         held = lax.stop_gradient((x, norms))
         moved = _sloped_sums(tangent * _one_like_power(x, p - 1), held, stage, p)
         return [norms], moved * _one_like_power(norms, 1 - p)
@@ -80,7 +105,7 @@ def _sloped_sums(values: Array, held: tuple[Array, Array], stage: Unrolled, p: f
     def gather(target: Target, values: Array, held: tuple[Array, Array]) -> list[Array]:
         cells, norms = held
         taps = zip(stage.read(target, values, "add"), stage.read(target, cells, "add"), strict=True)
-        inverse = 1 / unit_for(norms)
+        inverse = 1 / _unit(norms)
         return [target.seal(reduce(lax.add, (v * slope(cell, inverse) for v, cell in taps)))]
 
     def spread(target: Target, cotangent: Array, held: tuple[Array, Array]) -> list[Array]:
@@ -89,18 +114,10 @@ def _sloped_sums(values: Array, held: tuple[Array, Array], stage: Unrolled, p: f
             return list(
                 jax.linear_transpose(lambda v: gather(plain, v, held), held[0])([cotangent])
             )
-        inverse = target.seal(1 / unit_for(held[1]))
+        inverse = target.seal(1 / _unit(held[1]))
         sent = gathers.spread(
             cotangent, None, stage.spans, True, lambda take: slope(held[0], take(inverse))
         )
         return [target.seal(sent)]
 
-    def forward(values: Array, held: tuple[Array, Array]) -> Array:
-        results = [(held[1].shape, values.dtype)]
-        return Kernel("sloped_sums", gather, results, transpose=backward)(values, held)[0]
-
-    def backward(cotangent: Array, held: tuple[Array, Array]) -> Array:
-        results = [(held[0].shape, cotangent.dtype)]
-        return Kernel("sloped_spread", spread, results, transpose=forward)(cotangent, held)[0]
-
-    return forward(values, held)
+    return linear("sloped_sums", gather, (held[1].shape, values.dtype), spread, values, held)

@@ -19,6 +19,7 @@ from jax.interpreters import ad, batching, mlir
 from jaxpool._kernels.target import Target
 
 Result = tuple[tuple[Any, ...], Any]
+Form = Callable[..., Sequence[Array]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,7 +34,7 @@ class Kernel:
     """
 
     name: str
-    form: Callable[..., Sequence[Array]]
+    form: Form
     results: Sequence[Result]
     jvp: Callable[..., tuple[Sequence[Array], Array]] | None = None
     transpose: Callable[..., Array] | None = None
@@ -44,6 +45,21 @@ class Kernel:
     def __call__(self, x: Array, fixed: Any) -> list[Array]:
         leaves, tree = jax.tree.flatten(fixed)
         return _pool_p.bind(*_vary_alike([x, *leaves]), kernel=self, tree=tree)
+
+
+def linear(name: str, form: Form, result: Result, transposed: Form, x: Array, fixed: Any) -> Array:
+    """Applies a linear map, given its form and the form of its transpose."""
+    operand = x.shape, x.dtype
+
+    def forward(x: Array, fixed: Any) -> Array:
+        return Kernel(name, form, [result], transpose=backward)(x, fixed)[0]
+
+    def backward(cotangent: Array, fixed: Any) -> Array:
+        return Kernel(f"{name}_transposed", transposed, [operand], transpose=forward)(
+            cotangent, fixed
+        )[0]
+
+    return forward(x, fixed)
 
 
 def _vary_alike(arrays: list[Array]) -> list[Array]:

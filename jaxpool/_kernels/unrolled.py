@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._geometry.spans import Binned, Sliding, output_shape
+from jaxpool._geometry.regions import INT32_LIMIT
+from jaxpool._geometry.spans import Binned, Sliding, input_shape, output_shape
 from jaxpool._kernels import gathers, native, slices
 from jaxpool._kernels.reductions import (
     COMBINE,
@@ -128,8 +129,6 @@ class Unrolled:
         scale: Array | None = None,
     ) -> Array:
         """The transpose of `pick`, or without winners of `add`, applied to `cotangent * scale`."""
-        sizes = {span.dim: span.size for span in self.spans}
-        shape = tuple(sizes.get(dim, size) for dim, size in enumerate(cotangent.shape))
         stage, flat = self.flatten(target, cotangent)
         gathering, factor = stage._gathers(target, flat), None
         if scale is not None and gathering and (factor := self._gathered(scale, flat.ndim)):
@@ -144,7 +143,7 @@ class Unrolled:
             cells = slices.join_phases(target.seal(phases), stage._sliding)
         else:
             cells = slices.spread_by_taps(flat, winner, stage._sliding)
-        return target.seal(cells.astype(dtype)).reshape(shape)
+        return target.seal(cells.astype(dtype)).reshape(input_shape(cotangent.shape, self.spans))
 
     def _gathered(self, scale: Array, ndim: int) -> Callable[[Elementwise], Array] | None:
         """`scale` as a factor for `gathers.spread`, if it is the same all along each row."""
@@ -210,12 +209,8 @@ class Unrolled:
         front, row = x.shape[: last.dim + 1], math.prod(x.shape[last.dim + 1 :])
         if row == 1:
             return self, x.reshape(front)
-        if (
-            isinstance(last, Binned)
-            or last.weights
-            or last.stride > 1
-            or has_long_rows(x.shape, last.dim)
-        ):
+        plain = isinstance(last, Sliding) and last.stride == 1 and not last.weights
+        if not plain or has_long_rows(x.shape, last.dim) or last.size * row > INT32_LIMIT // 2:
             return self, x.reshape(*front, row)
         # At stride 1, short rows join the pooled axis, whose taps are then a row apart.
         longer = {name: getattr(last, name) * row for name in ("size", "out", "dilation", "low")}

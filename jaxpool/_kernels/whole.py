@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._geometry.spans import Sliding, ceil_div, output_shape
+from jaxpool._geometry.regions import check_indexable
+from jaxpool._geometry.spans import Sliding, ceil_div, input_shape, output_shape
 from jaxpool._kernels import native, slices
 from jaxpool._kernels.reductions import (
     COMBINE,
@@ -69,14 +70,16 @@ class Whole:
         dtype: Any,
         scale: Array | None = None,
     ) -> Array:
-        labels, cotangent = self._labels(cotangent.ndim), scaled(cotangent, scale).astype(dtype)
+        cotangent = scaled(cotangent, scale).astype(dtype)
         if winner is None:
-            return jnp.broadcast_arrays(cotangent, labels)[0]
-        return jnp.where(winner == labels, cotangent, 0)
+            return jnp.broadcast_to(cotangent, input_shape(cotangent.shape, self.spans))
+        return jnp.where(winner == self._labels(cotangent.ndim), cotangent, 0)
 
     def _labels(self, ndim: int) -> Array:
+        sizes = tuple(span.size for span in self.spans)
+        check_indexable(sizes)
         cells = [along(lax.iota(np.int32, span.size), span.dim, ndim) for span in self.spans]
-        return label([span.size for span in self.spans], cells, self.winner_dtype)
+        return label(sizes, cells, self.winner_dtype)
 
     def _folded(self, target: Target, x: Array, op: Op, most_left: int) -> Array:
         """Folds the axes onto themselves until `most_left` cells remain, and reduces those.

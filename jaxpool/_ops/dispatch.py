@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxpool._geometry.arguments import about_inputs, flag, option
 from jaxpool._geometry.layout import Layout
 from jaxpool._geometry.regions import Regions, check_indexable
-from jaxpool._geometry.spans import Resized, output_shape
+from jaxpool._geometry.spans import Resized, input_shape, output_shape
 
 
 def as_array(value: ArrayLike) -> Any:
@@ -50,12 +50,12 @@ def _compiled(core: Callable[..., Any]) -> Callable[..., Any]:
     ) -> Any:
         with about_inputs(x.shape):
             spans = tuple(sorted(regions.spans(x.shape), key=lambda span: span.dim))
-            check_indexable(tuple(span.size for span in spans))
-            check_indexable(tuple(span.out for span in spans))
-            keep = None if mask is None else _keep(mask, x.shape, regions.layout)
+            for span in spans:
+                check_indexable((max(span.size, span.out),))
+            keep = None if mask is None else _keep(mask, x.shape, regions.layout, spans)
 
             def body(x: Array, keep: Array | None, *operands: Any) -> Any:
-                return core(x, _along_spans(keep, spans), spans, *operands, **dict(options))
+                return core(x, keep, spans, *operands, **dict(options))
 
             result = on_any_mesh(body, output_shape(x.shape, spans), x, keep, *operands)
         return result if keepdims else result.squeeze([span.dim for span in spans])
@@ -73,15 +73,9 @@ def as_boolean(mask: Array) -> Array:
     return mask.astype(np.bool_)
 
 
-def _keep(mask: Array, shape: tuple[int, ...], layout: Layout) -> Array:
-    return as_boolean(mask).reshape(layout.mask_shape(mask.shape, shape))
-
-
-def _along_spans(keep: Array | None, spans: tuple[Resized, ...]) -> Array | None:
-    if keep is None:
-        return None
-    sizes = {span.dim: span.size for span in spans}
-    return jnp.broadcast_to(keep, [sizes.get(dim, size) for dim, size in enumerate(keep.shape)])
+def _keep(mask: Array, shape: tuple[int, ...], layout: Layout, spans: tuple[Resized, ...]) -> Array:
+    keep = as_boolean(mask).reshape(layout.mask_shape(mask.shape, shape))
+    return jnp.broadcast_to(keep, input_shape(keep.shape, spans))
 
 
 def on_any_mesh(body: Callable[..., Any], shape: tuple[Any, ...], x: Array, *rest: Any) -> Any:

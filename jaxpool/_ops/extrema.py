@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array
 
+from jaxpool._geometry.regions import check_indexable
 from jaxpool._geometry.spans import Span
 from jaxpool._kernels.extremes import find_winners, window_extremes, winning_cells
 from jaxpool._kernels.reductions import Op, identity
@@ -25,5 +26,6 @@ def extreme(x: Array, keep: Array | None, spans: Sequence[Span], op: Op) -> Arra
 
 
 def max_with_indices(x: Array, keep: Array | None, spans: Sequence[Span]) -> tuple[Array, Array]:
+    check_indexable(tuple(span.size for span in spans))
     best, winners = find_winners(masked(comparable(x), keep, "max"), spans, "max", keep)
     return masked(best, keeps_any(keep, spans)).astype(x.dtype), winning_cells(winners)

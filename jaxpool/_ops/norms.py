@@ -1,20 +1,18 @@
 """Lp norms and generalized means over any regions."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxpool._geometry.spans import Sliding, output_shape
 from jaxpool._kernels.extremes import window_extremes
-from jaxpool._kernels.plan import Pieces, plan
-from jaxpool._kernels.powers import norm_of, power, unit_for, window_norms
+from jaxpool._kernels.powers import power, whole_norm, window_norms
 from jaxpool._kernels.reductions import accumulator
 from jaxpool._kernels.sums import window_sums
-from jaxpool._kernels.unrolled import Unrolled
 from jaxpool._ops.dtypes import mean_dtype, require_real
 from jaxpool._ops.extrema import keeps_any, masked
 from jaxpool._ops.sums import average
@@ -33,28 +31,7 @@ def norm(x: Array, keep: Array | None, spans: Sequence[Sliding], p: float) -> Ar
     if math.isinf(p):
         largest = window_extremes(magnitude, spans, "max")
         return jnp.where(largest < 0, 0, largest).astype(dtype)
-    return _staged_norm(magnitude, plan(spans, x.shape, "sum"), p).astype(dtype)
-
-
-def _whole_norm(
-    x: Array, spans: Sequence[Sliding], p: Any, reduction: Callable[..., Array]
-) -> Array:
-    unit = unit_for(window_extremes(lax.stop_gradient(x), spans, "max"))
-    return unit * power(reduction(power(x * (1 / unit), p)), 1 / p)
-
-
-def _staged_norm(x: Array, stages: list[Any], p: float) -> Array:
-    """The norm of disjoint norms is the norm of the whole, so a sum's plan serves."""
-    for stage in stages:
-        if isinstance(stage, Pieces):
-            x = norm_of([_staged_norm(x, part, p) for part in stage.parts], p)
-        elif isinstance(stage, Unrolled):
-            x = window_norms(x, stage, p)
-        else:
-            x = _whole_norm(
-                x, stage.spans, p, partial(window_sums, spans=stage.spans, dtype=x.dtype)
-            )
-    return x
+    return window_norms(magnitude, spans, p).astype(dtype)
 
 
 def generalized_mean(
@@ -65,7 +42,7 @@ def generalized_mean(
     x = x.astype(accumulator(dtype))
     p = _exponent(p, output_shape(x.shape, tuple(spans))).astype(x.dtype)
     floored = masked(jnp.where(x < eps, eps, x), keep)
-    mean = _whole_norm(floored, spans, p, partial(average, keep=keep, spans=spans))
+    mean = whole_norm(floored, spans, p, partial(average, keep=keep, spans=spans))
     return masked(mean, keeps_any(keep, spans)).astype(dtype)
 
 

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpool._geometry.arguments import Sizes, about_inputs
-from jaxpool._geometry.regions import INT32_LIMIT, enlargement
+from jaxpool._geometry.regions import INT32_LIMIT, check_indexable, enlargement
 from jaxpool._geometry.spans import Resized
 from jaxpool._kernels.placement import place
 from jaxpool._ops.dispatch import as_array, run
@@ -55,4 +55,6 @@ def as_indices(indices: ArrayLike, name: str = "indices") -> Array:
 def unpool(x: Array, _: None, spans: Sequence[Resized], indices: Array) -> Array:
     if indices.shape != x.shape:
         raise ValueError(f"`indices` has shape {indices.shape}. Give each value one index.")
+    check_indexable(tuple(span.size for span in spans))
+    check_indexable(tuple(span.out for span in spans))
     return place(x, indices, spans)

@@ -47,7 +47,10 @@ def plain(value: Any) -> Any:
 def from_json(description: Any) -> Mapping[str, Any]:
     if isinstance(description, str | bytes):
         data = description.encode() if isinstance(description, str) else description
-        description = json.loads(data, object_pairs_hook=_agreeing)
+        try:
+            description = json.loads(data, object_pairs_hook=_agreeing)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"The description is not valid JSON: {error}.") from None
     if not isinstance(description, Mapping):
         raise TypeError(f"Expected a JSON object, as text or a mapping, but got {description!r}.")
     return description
@@ -114,6 +117,12 @@ class Fields:
         pairs = tuple(zip(*halves, strict=True))
         within_limit(name, [1 + low + high for low, high in pairs])
         return pairs
+
+    def refuse_blanks(self, *names: str) -> None:
+        """For formats in which a null does not stand for the default."""
+        for name in names:
+            if name.lower() in self._raw and name not in self:
+                raise ValueError(f"`{name}` is empty. Give it a value, or leave it out.")
 
     def refuse_others(self, ignored: Sequence[str] = ()) -> None:
         """Refuses any field that was not read, for formats with a closed set of attributes."""

@@ -15,6 +15,7 @@ def from_mindseye(json: str | bytes | Mapping[str, Any]) -> Pool:
     """A `MaxPoolLayer`, from its JSON as text or a mapping. Missing keys are a new layer's."""
     fields = Fields(from_json(json))
     fields.choice("class", [_CLASS.lower()], _CLASS)
+    fields.refuse_blanks("width", "height", "strideX", "strideY", "padding")
     pool = call(
         "max_pool",
         pool_size=(fields.size("width", 2), fields.size("height", 2)),

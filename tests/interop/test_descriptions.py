@@ -135,6 +135,8 @@ BAD = [
     (from_mindseye, MINDSEYE | {"widht": 5}, "`widht`"),
     (from_mindseye, MINDSEYE | {"Width": 5}, "`width` is given twice"),
     (from_mindseye, '{"width": 2, "width": 3}', "`width` is given twice"),
+    (from_mindseye, MINDSEYE | {"width": None}, "`width` is empty"),
+    (from_mindseye, "{", "not valid JSON"),
     (from_mindseye, "[1]", "JSON object"),
     (from_keras, {"class_name": "Dense", "config": {}}, "`class_name`"),
     (from_keras, KERAS | {"config": {"pool_size": 10**6}}, "`pool_size`.*4194304"),
