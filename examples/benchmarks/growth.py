@@ -9,7 +9,7 @@ import numpy as np
 import jaxpool
 import peers
 from cases import NETWORKS, normal
-from timing import OURS, SETTINGS, Contender, on_jax, pair, print_table, race, with_backward
+from timing import OURS, SETTINGS, Contender, floor, on_jax, pair, print_table, race, with_backward
 
 SOME = [NETWORKS[i] for i in (0, 1, 5, 7)]
 
@@ -56,16 +56,16 @@ def scratch_megabytes(function, *arguments):
 
 def _size_rows():
     for case in SOME[SETTINGS.rows]:
-        both, contenders, scratch = with_backward(case.pool), {}, {}
-        for factor in (1, 10, 20):
+        both, row = with_backward(case.pool), {"Layer": case.label}
+        for factor in (1, 10):
             x = normal((factor * case.shape[0], *case.shape[1:]))
-            contenders[factor] = on_jax(both, x, case.pool(x))
-            scratch[factor] = scratch_megabytes(both, x, case.pool(x))
-        times = race(contenders, unchecked=contenders)
-        yield {"Layer": case.label} | {
-            f"{factor}× batch": f"{pair(times[factor], None)} ms, {scratch[factor]:.1f} MB"
-            for factor in times
-        }
+            y = case.pool(x)
+            contenders = {OURS: on_jax(both, x, y), "floor": floor(x.size + y.size)}
+            times = race(contenders, unchecked=contenders)
+            row[f"{factor}× batch"] = times[OURS]
+            row[f"{factor}×, floor"] = times["floor"]
+            row[f"{factor}×, scratch MB"] = scratch_megabytes(both, x, y)
+        yield row
 
 
 def lengths():

@@ -108,10 +108,8 @@ def on_onnxruntime(operator, inputs, **attributes):
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=10)
     options = runtime.SessionOptions()
     options.intra_op_num_threads = os.cpu_count()
-    # Between calls, spinning threads would take a core from the other contenders.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     session = runtime.InferenceSession(model.SerializeToString(), options)
-    return Contender(lambda: session.run(None, named))
+    return Contender(lambda: session.run(None, named), pauses=6)
 
 
 def native(case, x, cotangent, channels_first):

@@ -15,8 +15,8 @@ OURS = "jaxpool"
 
 @dataclass
 class Settings:
-    rounds: int = 5
-    burst: float = 0.04
+    rounds: int = 7
+    burst: float = 0.03
     pause: float = 0.02
     rows: slice = field(default_factory=lambda: slice(None))
 
@@ -30,6 +30,8 @@ class Contender:
 
     run: object
     arrays: object = jax.tree.leaves
+    # Its threads spin for a while after a call. This many pauses let them fall asleep.
+    pauses: int = 1
 
 
 def keep_freed_memory():
@@ -46,6 +48,11 @@ def keep_freed_memory():
 def on_jax(function, *arguments):
     compiled, arguments = jax.jit(function), jax.device_put(arguments)
     return Contender(lambda: jax.block_until_ready(compiled(*arguments)))
+
+
+def floor(cells):
+    """A pass that only reads and writes this many float32 cells."""
+    return on_jax(lambda x: -x, np.ones(cells, np.float32))
 
 
 def with_backward(function):
@@ -67,14 +74,13 @@ def race(contenders, unchecked=(), tolerance=1e-4):
     medians = {name: [] for name in contenders}
     for _ in range(SETTINGS.rounds):
         for name, contender in contenders.items():
-            # The last contender's threads spin for a while before they sleep.
-            time.sleep(SETTINGS.pause)
             calls, end = [], time.perf_counter() + SETTINGS.burst
             while not calls or time.perf_counter() < end:
                 start = time.perf_counter()
                 contender.run()
                 calls.append(time.perf_counter() - start)
             medians[name].append(statistics.median(calls))
+            time.sleep(SETTINGS.pause * contender.pauses)
     return {name: 1e3 * statistics.median(times) for name, times in medians.items()}
 
 

@@ -7,7 +7,17 @@ import numpy as np
 
 import peers
 from cases import LONG_WINDOWS, NETWORKS, distinct, normal
-from timing import OURS, SETTINGS, geometric_mean, on_jax, pair, print_table, race, with_backward
+from timing import (
+    OURS,
+    SETTINGS,
+    floor,
+    geometric_mean,
+    on_jax,
+    pair,
+    print_table,
+    race,
+    with_backward,
+)
 
 
 def measure(case, channels_first):
@@ -25,7 +35,7 @@ def measure(case, channels_first):
         contenders = {OURS: traced(ours), **peers.native(case, x, given, channels_first)}
         if not channels_first:
             contenders["Flax"] = traced(peers.flax_pool(case))
-        contenders["floor"] = on_jax(lambda cells: -cells, normal(moved // 2))
+        contenders["floor"] = floor(moved // 2)
         yield race(contenders, unchecked=["floor"])
 
 

@@ -109,15 +109,15 @@ def _weighted_rows(x: Array, rows: Array, weight: Array) -> Array:
     return jnp.where(weight == 0, 0, values.astype(weight.dtype) * weight)
 
 
+def _batch_of(one: Any) -> Any:
+    return jax.tree.map(lambda array: array[None], one)
+
+
 def box_means(x: Array, boxes: Array, images: Array, grid: BoxGrid) -> Array:
     """`(K, height, width, C)`: the mean of the samples in each bin."""
     shape, dtype, wide = x.shape, x.dtype, accumulator(x.dtype)
     bins = (boxes.shape[0], *grid.output_size, shape[3])
     unrolled = 0 < grid.sampling_ratio <= _MOST_UNROLLED
-
-    def one_by_one(target: Target) -> bool:
-        """Boxes differ in their samples. A CPU gains by not waiting for the largest."""
-        return target.tuned and not unrolled
 
     def gather(target: Target, x: Array, samples: _Samples) -> list[Array]:
         x = target.seal(x)
@@ -135,8 +135,9 @@ def box_means(x: Array, boxes: Array, images: Array, grid: BoxGrid) -> Array:
                 total = samples.fold(add, total, shape)
             return (total * (1 / samples.divisor)).astype(dtype)
 
-        if one_by_one(target):
-            return [lax.map(means, jax.tree.map(lambda a: a[:, None], samples))[:, 0]]
+        # Boxes differ in their number of samples, and a CPU gains by not waiting for the most.
+        if target.tuned and not unrolled:
+            return [lax.map(lambda one: means(_batch_of(one))[0], samples)]
         return [target.seal(means(samples))]
 
     def scatter(target: Target, cotangent: Array, samples: _Samples) -> list[Array]:
@@ -156,7 +157,7 @@ def box_means(x: Array, boxes: Array, images: Array, grid: BoxGrid) -> Array:
             (target.seal(cotangent), samples),
         )
         if target.tuned:
-            table, _ = lax.scan(send, table, jax.tree.map(lambda a: a[:, None], every))
+            table, _ = lax.scan(lambda table, one: send(table, _batch_of(one)), table, every)
         else:
             table, _ = send(table, every)
         return [table.reshape(shape).astype(dtype)]

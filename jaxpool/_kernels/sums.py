@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpool._geometry.spans import Span, output_shape
+from jaxpool._geometry.spans import Sliding, Span, output_shape
 from jaxpool._kernels import native
 from jaxpool._kernels.plan import Pieces, plan
 from jaxpool._kernels.primitive import Kernel
@@ -24,7 +24,10 @@ def window_sums(x: Array, spans: Sequence[Span], dtype: Any, scale: Array | None
         def finish(total: Array) -> Array:
             return scaled(total, scale).astype(dtype)
 
-        if native.preferred(target, x.shape, spans):
+        # XLA:CPU's own sum is the fastest for a global mean that needs no cast and has no mask.
+        plain_mean = scale is not None and scale.size == 1 and x.dtype == accumulator(dtype)
+        whole = all(isinstance(span, Sliding) and span.whole for span in spans)
+        if (plain_mean and whole) or native.preferred(target, x.shape, spans):
             return [finish(native.reduce_separably(x.astype(accumulator(dtype)), spans, "add"))]
         return [_add(target, x, plan(spans, x.shape, "sum"), accumulator(dtype), finish)]
 
