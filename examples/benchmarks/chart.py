@@ -29,7 +29,7 @@ def draw(records, path):
         panel.set(xscale="log", title=title, xlabel="their time / jaxpool's time")
         ticks = [0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128]
         panel.set_xticks(ticks, [f"{tick:g}" for tick in ticks], minor=False)
-        panel.set_xlim(0.25, 180 if rival == "Flax" else 32)
+        panel.set_xlim(0.25, 300 if rival == "Flax" else 32)
         panel.minorticks_off()
     panels[0].set_yticks(range(len(rows)), [row["layer"] for row in rows])
     panels[0].invert_yaxis()

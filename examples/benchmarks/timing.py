@@ -51,8 +51,11 @@ def on_jax(function, *arguments):
 
 
 def floor(cells):
-    """A pass that only reads and writes this many float32 cells."""
-    return on_jax(lambda x: -x, np.ones(cells, np.float32))
+    """A pass that does little but read and write this many cells.
+
+    JAX 0.10 runs a plain copy of a vector on one core, and two operations on a matrix on all.
+    """
+    return on_jax(lambda x: (x + 1) ^ 5, np.ones((cells // 512, 512), np.int32))
 
 
 def with_backward(function):

@@ -65,7 +65,8 @@ def _rows(cases, channels_first, records):
             for rival, ratios in speedups.items()
             if ratios
         }
-        yield dict.fromkeys(row, "") | {"Layer": label} | totals
+        if totals:
+            yield dict.fromkeys(row, "") | {"Layer": label} | totals
 
 
 def networks():
