@@ -30,6 +30,7 @@ plugins:
       handlers:
         python:
           options:
+            docstring_options: { returns_multiple_items: false }
             heading_level: 3
             line_length: 90
             separate_signature: true

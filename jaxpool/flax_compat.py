@@ -1,6 +1,6 @@
 """Flax's pooling functions, with its signatures and defaults: stride 1, and padding counted.
 
-Example:
+Examples:
     >>> from jaxpool.flax_compat import avg_pool
     >>> avg_pool(jnp.array([[3.0], [6.0], [9.0]]), (2,), padding="SAME").tolist()
     [[4.5], [7.5], [4.5]]

@@ -1,6 +1,6 @@
 """Pooling layers for `flax.linen`, with the names, arguments and defaults of Keras's.
 
-Example:
+Examples:
     >>> from jaxpool import linen
     >>> linen.MaxPooling2D(3, strides=2, padding="same")(jnp.ones((8, 32, 32, 16))).shape
     (8, 16, 16, 16)

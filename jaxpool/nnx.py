@@ -1,6 +1,6 @@
 """Pooling layers for `flax.nnx`: the classes of `jaxpool.linen`, with the same arguments.
 
-Example:
+Examples:
     >>> from jaxpool import nnx
     >>> nnx.GlobalAveragePooling2D()(jnp.ones((8, 7, 7, 16))).shape
     (8, 16)

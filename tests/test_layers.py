@@ -16,6 +16,7 @@ from numpy.testing import assert_array_equal
 import jaxpool
 from jaxpool import linen as linen_layers
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(2, 8, 6, 3)).astype(np.float32)
 MASK = RNG.random((2, 8, 6)) < 0.4

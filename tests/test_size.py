@@ -10,6 +10,8 @@ import jaxpool
 
 from operations import energy, over_operations
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 
 def scratch_bytes(function, shape):
     compiled = jax.jit(function).lower(jax.ShapeDtypeStruct(shape, np.float32)).compile()

@@ -26,7 +26,7 @@ def adaptive_avg_pool(
         output_size: The bins on each pooled axis, which may outnumber the cells. `None` keeps an
             axis. Its entries set the rank, so a single int needs `axes`.
 
-    Example:
+    Examples:
         >>> jaxpool.adaptive_avg_pool(jnp.array([1, 2, 3, 4, 5]), 3, axes=0).tolist()
         [1.5, 3.0, 4.5]
     """

@@ -36,7 +36,7 @@ def blur_pool(
         padding: `"reflect"` mirrors about the edge cell; `"zeros"` pads with 0.
         mask: The weight of masked cells is shared out among the others.
 
-    Example:
+    Examples:
         >>> jaxpool.blur_pool(jnp.array([0.0, 4.0, 0.0, 8.0]), 3, axes=0).tolist()
         [2.0, 3.0]
     """

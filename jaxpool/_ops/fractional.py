@@ -53,7 +53,7 @@ def fractional_max_pool(
         boundaries: For each pooled axis, the edges of its tiles from 0 to its length, as
             TensorFlow returns them. They are static.
 
-    Example:
+    Examples:
         >>> x = jnp.ones((8, 10, 10, 3))
         >>> jaxpool.fractional_max_pool(x, ratio=(1.4, 1.4), key=jax.random.key(0)).shape
         (8, 7, 7, 3)
@@ -79,7 +79,7 @@ def fractional_avg_pool(
 ) -> Array:
     """The mean of each window of `fractional_max_pool`, which has the same arguments.
 
-    Example:
+    Examples:
         >>> x = jnp.array([1, 3, 5, 7, 9])
         >>> jaxpool.fractional_avg_pool(x, boundaries=[[0, 2, 3, 5]], axes=0).tolist()
         [2.0, 5.0, 8.0]

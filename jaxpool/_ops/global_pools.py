@@ -26,7 +26,7 @@ def global_max_pool(
         mask: Boolean or integer, true for the cells to keep. It has the rank of `inputs` and
             broadcasts, or lacks only the last axis. Where no cell is kept, the result is 0.
 
-    Example:
+    Examples:
         >>> x, mask = jnp.array([-3.0, -1.0, 0.0]), jnp.array([1, 1, 0])
         >>> jaxpool.global_max_pool(x, 0, mask=mask).item()
         -1.0
@@ -87,7 +87,7 @@ def gem_pool(
             of the rank of `inputs` with length 1 on the pooled axes.
         eps: Smaller values are raised to this, and get no gradient.
 
-    Example:
+    Examples:
         >>> round(jaxpool.gem_pool(jnp.array([1.0, 7.0]), 0, p=2.0).item(), 4)
         5.0
     """

@@ -33,7 +33,7 @@ def pool_mask(
             `(*spatial)`, `(batch, *spatial)` and `(*batch, *spatial, 1)`, with channels first, or
             with `axes`, which then count the mask's own axes.
 
-    Example:
+    Examples:
         >>> jaxpool.pool_mask(jnp.array([[1, 1, 1, 0, 0, 0]]), (2,)).tolist()
         [[True, True, False]]
     """

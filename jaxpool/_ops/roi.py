@@ -48,7 +48,7 @@ def roi_align(
     Returns:
         `(K, height, width, C)`, or `(K, C, height, width)` with channels first.
 
-    Example:
+    Examples:
         >>> image = jnp.arange(16.0).reshape(1, 4, 4, 1)
         >>> jaxpool.roi_align(image, jnp.array([[0, 0, 4, 2]]), jnp.array([0]), (1, 2)).ravel()
         Array([2.5, 4.5], dtype=float32)

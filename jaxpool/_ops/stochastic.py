@@ -40,7 +40,7 @@ def stochastic_pool(
         key: A `jax.random` key. Needed unless `deterministic`.
         deterministic: Give the expected value, `sum(x ** 2) / sum(x)` over the positive cells.
 
-    Example:
+    Examples:
         >>> x = jnp.array([1.0, 3.0, -2.0, 5.0])
         >>> jaxpool.stochastic_pool(x, 2, axes=0, deterministic=True).tolist()
         [2.5, 5.0]

@@ -31,7 +31,7 @@ def max_unpool(
         indices: As from `max_pool_with_indices`, with the shape of `inputs`.
         output_size: The lengths of the pooled axes before pooling.
 
-    Example:
+    Examples:
         >>> values, indices = jaxpool.max_pool_with_indices(jnp.array([1, 4, 2, 3, 9]), 2, axes=0)
         >>> jaxpool.max_unpool(values, indices, 5, axes=0).tolist()
         [0, 4, 0, 3, 0]

@@ -47,7 +47,7 @@ def max_pool(
         An array of the same rank and dtype. Without a ceil rule, an axis of n cells becomes
         `(n + low + high - dilation * (pool_size - 1) - 1) // stride + 1`.
 
-    Example:
+    Examples:
         >>> x = jnp.array([[1.0], [4.0], [2.0], [3.0]])
         >>> jaxpool.max_pool(x, (2,)).tolist()
         [[4.0], [3.0]]
@@ -74,7 +74,7 @@ def max_pool_with_indices(
         The values, and int32 indices of the same shape. An index is flat and row-major over the
         pooled axes of the unpadded input, as in PyTorch, and -1 where a window has no cell.
 
-    Example:
+    Examples:
         >>> values, indices = jaxpool.max_pool_with_indices(jnp.array([1, 5, 4, 2]), 2, axes=0)
         >>> values.tolist(), indices.tolist()
         ([5, 4], [1, 2])
@@ -97,7 +97,7 @@ def min_pool(
 ) -> Array:
     """The least value in each window. Arguments, ties and NaN are as in `max_pool`.
 
-    Example:
+    Examples:
         >>> jaxpool.min_pool(jnp.array([1, 4, 2, 3]), 2, axes=0).tolist()
         [1, 2]
     """
@@ -126,7 +126,7 @@ def avg_pool(
         count_include_pad: Also count the declared padding, as PyTorch and Caffe do. The overhang
             of a ceil rule never counts.
 
-    Example:
+    Examples:
         >>> jaxpool.avg_pool(jnp.array([3, 6, 9]), 2, 1, "same", axes=0).tolist()
         [4.5, 7.5, 9.0]
     """
@@ -148,7 +148,7 @@ def sum_pool(
 ) -> Array:
     """The sum of each window. Arguments are as in `max_pool`; integers widen as in `jnp.sum`.
 
-    Example:
+    Examples:
         >>> jaxpool.sum_pool(jnp.array([1, 4, 2, 3]), 3, 1, "causal", axes=0).tolist()
         [1, 5, 7, 9]
     """
@@ -176,7 +176,7 @@ def lp_pool(
     Args:
         p: A Python number above 0, or `inf`. For a learnable exponent, see `gem_pool`.
 
-    Example:
+    Examples:
         >>> jaxpool.lp_pool(jnp.array([0.0, 0.0, 3.0, -4.0]), 2, axes=0).tolist()
         [0.0, 5.0]
     """

@@ -1,6 +1,6 @@
 """Turns another framework's description of a pooling step into a jaxpool call, and back.
 
-Example:
+Examples:
     >>> from jaxpool import interop
     >>> interop.from_caffe("pool: MAX kernel_size: 3 stride: 2")
     jaxpool.max_pool(x, pool_size=(3, 3), strides=(2, 2), data_format='channels_first',
