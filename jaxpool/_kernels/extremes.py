@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxpool._geometry.spans import Span, output_shape
 from jaxpool._kernels import native
 from jaxpool._kernels.plan import Stage, plan
-from jaxpool._kernels.primitive import Kernel
+from jaxpool._kernels.primitive import Kernel, linear
 from jaxpool._kernels.reductions import Op, accumulator, identity
 from jaxpool._kernels.taps import NO_WINNER, Placed, along, label, starts
 from jaxpool._kernels.target import Target
@@ -132,18 +132,11 @@ def pick(x: Array, winners: Winners) -> Array:
             x = stage.pick(target, x, tap)
         return [x]
 
-    results = [(winners.taps[-1].shape, x.dtype)]
-    return Kernel("pick", form, results, transpose=_send_back)(x, winners)[0]
-
-
-def _send_back(cotangent: Array, winners: Winners) -> Array:
-    dtype = cotangent.dtype
-
-    def form(target: Target, cotangent: Array, winners: Winners) -> list[Array]:
+    def send_back(target: Target, cotangent: Array, winners: Winners) -> list[Array]:
         (first, first_tap), *later = winners.steps()
+        dtype = cotangent.dtype
         for stage, tap in reversed(later):
             cotangent = stage.spread(target, cotangent, tap, accumulator(dtype))
         return [first.spread(target, cotangent, first_tap, dtype)]
 
-    kernel = Kernel("send_back", form, [(winners.shape, dtype)], transpose=pick)
-    return kernel(cotangent, winners)[0]
+    return linear("pick", form, (winners.taps[-1].shape, x.dtype), send_back, x, winners)

@@ -49,7 +49,8 @@ class Whole:
         # mask first, which pays unless the fold's rows are very short.
         cells = math.prod(span.size for span in self.spans)
         folds = has_long_rows(x.shape, self.spans[-1].dim) or cells >= _FOLDS * 32
-        return finish(self._folded(target, x.astype(dtype), "add", cells - folds))
+        most_left = cells - 1 if folds else cells
+        return finish(self._folded(target, x.astype(dtype), "add", most_left))
 
     def winner(self, target: Target, x: Array, best: Array, op: Op) -> Array:
         ties = ties_with(best, op, target.cpu)(x)

@@ -39,10 +39,12 @@ def pool_mask(
     """
     mask = as_array(mask)
     geometry = pool_size, strides, padding, data_format, dilation, ceil_mode, axes
-    return run(kept, mask, None, mask_windows, mask.shape, has_channels, *geometry, require=require)
+    return run(
+        _kept, mask, None, mask_windows, mask.shape, has_channels, *geometry, require=require
+    )
 
 
-def kept(mask: Array, _: None, spans: Sequence[Span], require: str = "any") -> Array:
+def _kept(mask: Array, _: None, spans: Sequence[Span], require: str) -> Array:
     keep = as_boolean(mask)
     some = window_extremes(keep, spans, "max")
     return some if require == "any" else some & window_extremes(keep, spans, "min")
