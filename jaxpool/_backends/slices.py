@@ -120,10 +120,14 @@ def with_stored_padding(
     inside = []
     for span in spans:
         lengths = max(span.low, 0), max(span.overhang, 0)
-        low, high = (
-            jnp.full_like(x, fill, shape=(*x.shape[: span.dim], n, *x.shape[span.dim + 1 :]))
-            for n in lengths
-        )
-        x = lax.concatenate([low, x, high], span.dim)
+        x = between(x, span.dim, lengths, fill) if any(lengths) else x
         inside.append(replace(span, size=x.shape[span.dim], low=span.low - lengths[0]))
     return x, inside
+
+
+def between(x: Array, dim: int, lengths: tuple[int, int], fill: ArrayLike) -> Array:
+    """Pads one axis by copying, where `lax.pad` would test the position of each cell."""
+    shapes = [(*x.shape[:dim], n, *x.shape[dim + 1 :]) for n in lengths]
+    # If XLA could see that these are constants, it would make this a `pad` again.
+    low, high = lax.optimization_barrier([jnp.full_like(x, fill, shape=each) for each in shapes])
+    return lax.optimization_barrier(lax.concatenate([low, x, high], dim))

@@ -82,6 +82,11 @@ class Sliding(PooledAxis):
             return 1
         return ceil_div(self.window, self.stride // math.gcd(self.stride, self.dilation))
 
+    @property
+    def mirrored(self) -> Sliding:
+        """At stride 1, the windows that hold a cell slide too. Their taps run backwards."""
+        return replace(self, size=self.out, out=self.size, low=self.extent - 1 - self.low)
+
     def windows_in(self, cells: int) -> int:
         """How many of these windows fit into an axis with no padding."""
         return greater_of((cells - self.extent) // self.stride + 1, 0)

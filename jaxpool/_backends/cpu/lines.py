@@ -20,7 +20,15 @@ from jaxpool._backends.base import Backend
 from jaxpool._backends.cpu.loops import in_one_loop
 from jaxpool._backends.cpu.ordering import if_won
 from jaxpool._backends.fused.stages import WindowPasses
-from jaxpool._backends.plan import LONG_ROW, SHORTEST_LOOP, VECTOR, fills_vectors, row_length
+from jaxpool._backends.plan import (
+    LONG_ROW,
+    MOST_TAPS,
+    SHORTEST_LOOP,
+    VECTOR,
+    fills_vectors,
+    row_length,
+)
+from jaxpool._backends.slices import between
 from jaxpool._backends.taps import Located
 from jaxpool._geometry.arguments import Shape
 from jaxpool._geometry.limits import INT32_LIMIT
@@ -178,7 +186,7 @@ class LinePasses(WindowPasses):
         return max(-min(offsets), 0), max(max(offsets) + self._reach - self.spans[0].size, 0)
 
     def _between_margins(self, offsets: Sequence[int], flat: Array) -> Array:
-        return self.backend.materialize(jnp.pad(flat, self._margins(offsets)))
+        return between(flat, 0, self._margins(offsets), 0)
 
     def _from(self, cells: Array, starts: Array) -> Array:
         """One tap for each block, given where in a flat array its first window reads."""
@@ -190,7 +198,7 @@ class LinePasses(WindowPasses):
 def line_passes(backend: Backend, spans: Sequence[Located], shape: Shape) -> LinePasses | None:
     """The passes for a stage of one axis, unless its rows make a better loop or nothing does."""
     line = with_rows(spans[0], shape) if len(spans) == 1 else None
-    if line is None or line.stride > _LONGEST_STRIDE:
+    if line is None or line.stride > _LONGEST_STRIDE or line.window > MOST_TAPS:
         return None
     lines, row = math.prod(shape[: line.dim]), row_length(shape, line.dim)
     if not _is_small(lines * max(line.size, line.out)):

@@ -17,6 +17,7 @@ from jaxpool._backends.arithmetic import (
     COMBINE,
     Elementwise,
     Op,
+    accumulator,
     identity,
     scaled,
 )
@@ -30,10 +31,11 @@ from jaxpool._backends.cpu.lines import (
     with_rows,
 )
 from jaxpool._backends.cpu.loops import in_one_loop, reshaped, unshared
-from jaxpool._backends.cpu.ordering import best_of, first_tie, winning
+from jaxpool._backends.cpu.ordering import best_of, first_tie, if_won, winning
 from jaxpool._backends.fused import gathers
 from jaxpool._backends.fused.stages import WindowPasses
 from jaxpool._backends.plan import (
+    LONG_ROW,
     SHORTEST_LOOP,
     are_neighbours,
     has_long_rows,
@@ -114,6 +116,8 @@ class CpuWindowPasses(WindowPasses):
         elif tiles.are_tiles(self.spans, shape):
             values = scaled(cotangent, scale)
             cells = tiles.transpose(self.backend, values, winner, self.sliding, dtype)
+        elif winner is not None and self._mirrors(shape):
+            return self._by_mirroring(scaled(cotangent, scale), winner, dtype)
         else:
             cells = rows.transpose(cotangent, winner, self.spans, scale).astype(dtype)
             # With bins that are traced, LLVM leaves the loop of `in_one_loop` scalar.
@@ -145,7 +149,21 @@ class CpuWindowPasses(WindowPasses):
             needed = fill if op == "add" else None
             return gathers.read(x, spans, prepare, needed, self._unsharded)
         x, inside = slices.with_stored_padding(x, self.sliding, outside)
-        return slices.read(self.backend.materialize(x), inside, prepare, fill)
+        return slices.read(x, inside, prepare, fill)
+
+    def _mirrors(self, shape: Shape) -> bool:
+        slides = not self._has_tables and all(span.stride == 1 for span in self.sliding)
+        return slides and row_length(shape, self.spans[-1].dim) < LONG_ROW
+
+    def _by_mirroring(self, cotangent: Array, winner: Array, dtype: DTypeLike) -> Array:
+        """`transpose` as a forward pass, whose loop is as long as that of any other."""
+        back = replace(self, spans=tuple(span.mirrored for span in self.sliding))
+        stage, flat = back._flatten(cotangent)
+        shares = stage.read(flat, "add")[::-1]
+        winners = stage.read(winner.reshape(flat.shape), "max")[::-1]
+        wide = accumulator(cotangent.dtype)
+        won = (if_won(share.astype(wide), winners[tap], tap) for tap, share in enumerate(shares))
+        return back._finish(reduce(jnp.add, won).astype(dtype), cotangent.shape)
 
     def _flatten(self, x: Array) -> tuple[WindowPasses, Array]:
         """Makes the innermost loop as long as it can be."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 
 import jax
@@ -55,11 +55,7 @@ class WindowTerms(Terms):
         return backend.materialize(gathers.sum_over_covering(share, spans, len(shape), True))
 
     def _spread_by_mirroring(self, cells: Tree, term: Term, windows: Sequence[Tree]) -> Array:
-        """At stride 1, the windows that hold a cell slide too, so none need be gathered."""
-        mirrored = tuple(
-            replace(span, size=span.out, out=span.size, low=span.extent - 1 - span.low)
-            for span in self.passes.sliding
-        )
+        mirrored = tuple(span.mirrored for span in self.passes.sliding)
         one = jnp.ones((1,) * jax.tree.leaves(cells)[0].ndim, np.int32)
         ids, owners = (self.runs.ids, self.runs.owners) if self.runs else (one, one)
 

@@ -25,18 +25,20 @@ class Search(ABC):
     def keys_at(self, positions: Sequence[Position]) -> list[Array]: ...
 
     @abstractmethod
-    def numbers_at(self, positions: Sequence[Position]) -> list[Array]:
-        """The float that a stable sort puts at each rank, or the first NaN. It is given by the
+    def numbers_of(self, keys: Sequence[Array], ranks: Sequence[Array]) -> list[Array]:
+        """The cell that a stable sort puts at each rank, whose key is known. It is given by the
         row-major number of its tap, or among segments by its index."""
+
+    def cells_at(self, positions: Sequence[Position]) -> tuple[list[Array], list[Array]]:
+        """`keys_at`, and the numbers of those floats. Of several NaN, the first is taken."""
+        keys = self.keys_at(positions)
+        pairs = zip(keys, every_rank(positions), strict=True)
+        ranks = [jnp.where(key == least_key(key.dtype), 0, rank) for key, rank in pairs]
+        return keys, self.numbers_of(keys, ranks)
 
     def with_nan(self, keys: Sequence[Array], least: Array) -> list[Array]:
         is_nan = least == least_key(least.dtype)
         return [jnp.where(is_nan, least, key) if self.floats else key for key in keys]
-
-    def with_ranks(self, positions: Sequence[Position]) -> list[tuple[Array, Array]]:
-        """Each key of `keys_at`, and the rank at which `numbers_at` must look for it."""
-        pairs = zip(self.keys_at(positions), every_rank(positions), strict=True)
-        return [(key, jnp.where(key == least_key(key.dtype), 0, rank)) for key, rank in pairs]
 
 
 def every_rank(positions: Sequence[Position]) -> list[PerWindow]:

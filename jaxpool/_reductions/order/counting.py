@@ -67,8 +67,7 @@ class Counter(Search):
             keys += [first, *(jnp.where(count > rank, first, above) for rank in position.ranks[1:])]
         return self.with_nan(keys, self.least())
 
-    def numbers_at(self, positions: Sequence[Position]) -> list[Array]:
-        keys, ranks = zip(*self.with_ranks(positions), strict=True)
+    def numbers_of(self, keys: Sequence[Array], ranks: Sequence[Array]) -> list[Array]:
         below = self.count(lambda key, _, found: key < found, keys)
         # Each is the first cell with its key that has so many such cells before it.
         ties = [rank - count for rank, count in zip(ranks, below, strict=True)]

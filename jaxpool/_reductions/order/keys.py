@@ -29,7 +29,9 @@ def to_keys(x: Array, keep: Array | None = None) -> Array:
         bits = lax.bitcast_convert_type(x, np.dtype(f"int{8 * x.dtype.itemsize}"))
         magnitude = bits & greatest_key(bits.dtype)
         is_nan = magnitude > np.array(np.inf, x.dtype).view(bits.dtype)
-        keys = jnp.where(is_nan, least_key(bits.dtype), jnp.where(bits < 0, -magnitude, bits))
+        # In scalar code, a select would branch on the sign.
+        sign = bits >> (8 * x.dtype.itemsize - 1)
+        keys = jnp.where(is_nan, least_key(bits.dtype), (magnitude ^ sign) - sign)
     else:
         keys = x.astype(np.int8) if x.dtype == np.bool_ or jnp.iinfo(x.dtype).bits < 8 else x
     return keys if keep is None else jnp.where(keep, keys, greatest_key(keys.dtype))

@@ -34,13 +34,13 @@ class Network(Search):
             keys = [ordered[distinct.index(int(rank))] for rank in ranks]
         return self.with_nan(keys, least)
 
-    def numbers_at(self, positions: Sequence[Position]) -> list[Array]:
+    def numbers_of(self, keys: Sequence[Array], ranks: Sequence[Array]) -> list[Array]:
         def tap_of(key: Array, rank: Array) -> Array:
             ties_before = rank - reduce(lax.add, ((t < key).astype(np.int32) for t in self.taps))
             ties = itertools.accumulate((tap == key).astype(np.int32) for tap in self.taps)
             return reduce(lax.add, ((n <= ties_before).astype(np.int32) for n in ties))
 
-        return [tap_of(*pair).astype(np.int8) for pair in self.with_ranks(positions)]
+        return [tap.astype(np.int8) for tap in map(tap_of, keys, ranks, strict=True)]
 
 
 def _at(ordered: Sequence[Array], rank: PerWindow) -> Array:

@@ -1,10 +1,9 @@
 """Quantiles: each is one cell of its sorted window, or lies between two neighbours there.
 
-The value alone needs only the keys of those ranks. A derivative needs the cells themselves, and
-then the value is read from them too, so that JAX differentiates it to any order.
+The value needs only the keys of those ranks. A derivative needs to know the cells too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -25,12 +24,14 @@ from jaxpool._reductions.domain import Domain
 from jaxpool._reductions.dtypes import comparable, mean_dtype
 from jaxpool._reductions.extremes.kernels import Pick
 from jaxpool._reductions.gathering.copies import Copies
-from jaxpool._reductions.gathering.unfolding import with_padding
 from jaxpool._reductions.order.base import Search, every_rank
 from jaxpool._reductions.order.chunks import in_chunks
 from jaxpool._reductions.order.keys import from_keys
 from jaxpool._reductions.order.ranks import PerWindow, Position, Quantile
 from jaxpool._reductions.order.searches import Selection, answer, selection_of
+
+# Of the lower cell, the upper one, and the weight of the upper.
+type Interpolation = Callable[[Array, Array, PerWindow], Array]
 
 
 def quantile(x: Array, domain: Domain, q: float | tuple[float, ...], method: str) -> Array:
@@ -55,32 +56,48 @@ class Quantiles(Kernel):
 
     def run(self, backend: Backend, x: Array, selection: Selection) -> Array:
         def values(search: Search, counts: Array | None) -> list[Array]:
-            positions = self.positions(selection, counts)
-            cells = [from_keys(key, x.dtype) for key in search.keys_at(positions)]
-            return _unless_empty(self._interpolated(cells, positions), counts, 0)
+            keys = search.keys_at(self.positions(selection, counts))
+            return self.from_keys(keys, x.dtype, selection, counts)
 
         return jnp.stack(answer(values, backend, x, selection))
 
     def jvp(self, x: Array, tangent: Array, selection: Selection) -> tuple[Array, Array]:
-        return jax.jvp(lambda x: self._from_cells(x, selection), (x,), (tangent,))
+        (values, _), pooled = _WithCells(self).jvp(x, tangent, selection)
+        return values, pooled
 
     def inline(self, x: Array, selection: Selection) -> Array:
-        return (self._from_cells if is_float(x.dtype) else super().inline)(x, selection)
+        """The value is read from the cells, so that JAX can differentiate it."""
+        if not is_float(x.dtype):
+            return super().inline(x, selection)
+        _, numbers = _WithCells(self)(lax.stop_gradient(x), selection)
+        return self.from_cells(_between, x, numbers, selection)
 
     def positions(self, selection: Selection, counts: Array | None) -> list[Position]:
         dtype = accumulator(mean_dtype(self.dtype))
         return [rule.position(selection.volume, counts, dtype) for rule in self.rules]
 
-    def _from_cells(self, x: Array, selection: Selection) -> Array:
-        positions = self.positions(selection, selection.counts)
-        chosen = _ChosenCells(self, len(every_rank(positions)))(lax.stop_gradient(x), selection)
-        cells = _read(x.astype(accumulator(x.dtype)), chosen, selection)
-        return jnp.stack(self._interpolated(cells, positions))
+    def from_keys(
+        self, keys: Sequence[Array], dtype: np.dtype, selection: Selection, counts: Array | None
+    ) -> list[Array]:
+        cells, positions = (
+            [from_keys(key, dtype) for key in keys],
+            self.positions(selection, counts),
+        )
+        return _unless_empty(self._interpolated(_between, cells, positions), counts, 0)
 
-    def _interpolated(self, cells: Sequence[Array], positions: Sequence[Position]) -> list[Array]:
+    def from_cells(
+        self, between: Interpolation, x: Array, numbers: Sequence[Array], selection: Selection
+    ) -> Array:
+        cells = _read(x.astype(accumulator(x.dtype)), numbers, selection)
+        positions = self.positions(selection, selection.counts)
+        return jnp.stack(self._interpolated(between, cells, positions))
+
+    def _interpolated(
+        self, between: Interpolation, cells: Sequence[Array], positions: Sequence[Position]
+    ) -> list[Array]:
         rest = iter(cells)
         values = [
-            next(rest) if weight is None else _between(next(rest), next(rest), weight)
+            next(rest) if weight is None else between(next(rest), next(rest), weight)
             for _, weight, _ in positions
         ]
         return [value.astype(self.dtype) for value in values]
@@ -99,24 +116,44 @@ def _between(lower: Array, upper: Array, weight: PerWindow) -> Array:
     return jnp.where(weight == 0, lower, jnp.where(sums, summed, stepped))
 
 
+def _tangent_between(lower: Array, upper: Array, weight: PerWindow) -> Array:
+    return (1 - weight) * lower + weight * jnp.where(weight == 0, 0, upper)
+
+
 @dataclass(frozen=True)
-class _ChosenCells(Kernel):
-    """`Search.numbers_at` for each of the `ranks` of some quantiles, and -1 in an empty window."""
+class _WithCells(Kernel):
+    """Quantiles, and the number of the cell at each of their ranks, or -1 in an empty window."""
 
     quantiles: Quantiles
-    ranks: int
 
-    def results(self, x: Array, selection: Selection) -> list[ShapeDtypeStruct]:
+    def results(
+        self, x: Array, selection: Selection
+    ) -> tuple[ShapeDtypeStruct, list[ShapeDtypeStruct]]:
+        def ranks(counts: Array | None) -> list[PerWindow]:
+            return every_rank(self.quantiles.positions(selection, counts))
+
         dtype = np.int8 if selection.is_small else np.int32
-        return [ShapeDtypeStruct(selection.output_shape(x), dtype)] * self.ranks
+        numbers = ShapeDtypeStruct(selection.output_shape(x), dtype)
+        count = len(jax.eval_shape(ranks, selection.counts))
+        return self.quantiles.results(x, selection), [numbers] * count
 
-    def run(self, backend: Backend, x: Array, selection: Selection) -> list[Array]:
-        def numbers(search: Search, counts: Array | None) -> list[Array]:
-            found = search.numbers_at(self.quantiles.positions(selection, counts))
-            return _unless_empty(found, counts, NO_WINNER)
+    def run(self, backend: Backend, x: Array, selection: Selection) -> tuple[Array, list[Array]]:
+        def cells(search: Search, counts: Array | None) -> list[Array]:
+            keys, numbers = search.cells_at(self.quantiles.positions(selection, counts))
+            values = self.quantiles.from_keys(keys, x.dtype, selection, counts)
+            return values + _unless_empty(numbers, counts, NO_WINNER)
 
         # Keys are compared with the one that was found, so XLA must not compute `x` twice.
-        return answer(numbers, backend, lax.optimization_barrier(x), selection)
+        found = answer(cells, backend, lax.optimization_barrier(x), selection)
+        count = len(self.quantiles.rules)
+        return jnp.stack(found[:count]), found[count:]
+
+    def jvp(
+        self, x: Array, tangent: Array, selection: Selection
+    ) -> tuple[tuple[Array, list[Array]], Array]:
+        values, numbers = self(x, selection)
+        pooled = self.quantiles.from_cells(_tangent_between, tangent, numbers, selection)
+        return (values, numbers), pooled
 
 
 def _unless_empty(results: list[Array], counts: Array | None, fill: int) -> list[Array]:
@@ -126,11 +163,9 @@ def _unless_empty(results: list[Array], counts: Array | None, fill: int) -> list
 
 
 def _read(x: Array, chosen: Sequence[Array], selection: Selection) -> list[Array]:
-    """The values of `_ChosenCells`, and 0 where there is none."""
+    """The values of the `chosen` cells, and 0 where there is none."""
     spans = selection.grouping
     if selection.is_small and isinstance(spans, tuple):
-        # Taps that stay inside are slices. Others would be stored, for the picks to share.
-        x, spans = with_padding(x, spans, np.zeros((), x.dtype))
         return [Pick()(x, Winners(spans, x.shape, [each], staged=False)) for each in chosen]
     if isinstance(spans, Segments):
         spans = (Sliding(spans.dim, spans.size, spans.out, window=spans.size, stride=0),)

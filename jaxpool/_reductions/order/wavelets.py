@@ -35,13 +35,14 @@ class Wavelet(SlidingCounter):
     """For windows without dilation."""
 
     def keys_at(self, positions: Sequence[Position]) -> list[Array]:
-        return self._descend([self.keys], positions)
+        return self._descend([self.keys], positions)[0]
 
-    def numbers_at(self, positions: Sequence[Position]) -> list[Array]:
-        return [cell - self._starts for cell in self._descend([self.keys, self._cells], positions)]
+    def cells_at(self, positions: Sequence[Position]) -> tuple[list[Array], list[Array]]:
+        keys, cells = self._descend([self.keys, self._cells], positions)
+        return keys, [cell - self._starts for cell in cells]
 
-    def _descend(self, arrays: list[Array], positions: Sequence[Position]) -> list[Array]:
-        """The last of `arrays` at each rank. The first is the keys."""
+    def _descend(self, arrays: list[Array], positions: Sequence[Position]) -> list[list[Array]]:
+        """Each of `arrays` at each rank. The first is the keys."""
         (span,), bits = self.spans, 8 * self.keys.dtype.itemsize
         signed = jnp.issubdtype(self.keys.dtype, jnp.signedinteger)
 
@@ -74,7 +75,7 @@ class Wavelet(SlidingCounter):
         has_nan = self._take(nans, stop) > self._take(nans, first)
         queries = [_Query(first, stop, jnp.where(has_nan, 0, r)) for r in every_rank(positions)]
         arrays, queries = lax.fori_loop(np.int32(0), np.int32(bits), partition, (arrays, queries))
-        return [self._take(arrays[-1], query.first + query.rank) for query in queries]
+        return [[self._take(each, q.first + q.rank) for q in queries] for each in arrays]
 
     @property
     def _dim(self) -> int:
