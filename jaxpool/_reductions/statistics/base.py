@@ -54,7 +54,7 @@ class Statistic(ABC):
     def summary(self, reduce: Reduce, *parameters: Array) -> Summary:
         """Merges the parts of each window."""
 
-    def shortcut(self, cells: Summary) -> Shortcut | None:
+    def shortcut(self, cells: Summary, *parameters: Array) -> Shortcut | None:
         """The summary of these cells by the textbook formula, for a back end that gains by it."""
         return None
 

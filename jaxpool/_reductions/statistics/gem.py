@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpool._backends.terms import Reduce
+from jaxpool._backends.terms import Reduce, Shortcut
 from jaxpool._geometry.arguments import Shape
 from jaxpool._geometry.spans import output_shape
 from jaxpool._reductions.domain import Domain
 from jaxpool._reductions.dtypes import as_real_floats
+from jaxpool._reductions.statistics.arithmetic import is_moderate
 from jaxpool._reductions.statistics.base import Statistic, Summary
 from jaxpool._reductions.statistics.norms import Norm
 from jaxpool._reductions.statistics.running import evaluate
@@ -60,6 +61,21 @@ class GeneralizedMean(Statistic):
         peak = jnp.where(peak == 0, 1, peak.clip(max=jnp.finfo(peak.dtype).max))
         weight = reduce("add", lambda part: part.sums[0])
         return Summary((peak,), (weight, reduce("add", term, peak, *parameters)))
+
+    def shortcut(self, cells: Summary, *parameters: Array) -> Shortcut:
+        def term(cell: Summary, p: Array) -> Array:
+            return jnp.exp(p * jnp.log(cell.origin[0])) * cell.sums[0]
+
+        def formula(reduce: Reduce) -> tuple[Summary, Array]:
+            weight, total = reduce("add", lambda cell: cell.sums[0]), reduce("add", term, p)
+            summary = Summary(
+                (jnp.ones_like(total),), (weight, total - jnp.where(small, weight, 0))
+            )
+            return summary, (is_moderate(total) & ~small) | ((weight == 0) & (total == 0))
+
+        (p,) = parameters
+        small = p < _SMALL_POWER
+        return Shortcut(formula, True)
 
     def value(self, window: Summary, *parameters: Array) -> Array:
         (p,) = parameters

@@ -36,7 +36,7 @@ class LogSumExp(Statistic):
         total = reduce("add", lambda part, peak: part.weighted(_relative(part, peak)), peak)
         return Summary((peak,), (total,))
 
-    def shortcut(self, cells: Summary) -> Shortcut:
+    def shortcut(self, cells: Summary, *_: Array) -> Shortcut:
         def formula(reduce: Reduce) -> tuple[Summary, Array]:
             def term(cell: Summary, peak: Array) -> Array:
                 return math.prod(cell.sums, start=jnp.exp(cell.origin[0] - peak))

@@ -98,7 +98,7 @@ class Variance(Statistic):
         diversity = [_diversity(reduce, inverse)] if self.unequal else []
         return Summary((centre, scale), (weight, sum(rough, offset), spread, *diversity))
 
-    def shortcut(self, cells: Summary) -> Shortcut | None:
+    def shortcut(self, cells: Summary, *_: Array) -> Shortcut | None:
         def formula(reduce: Reduce) -> tuple[Summary, Array]:
             def square(cell: Summary, centre: Array) -> Array:
                 return (cell.origin[0] - centre) ** 2 * cell.sums[0]

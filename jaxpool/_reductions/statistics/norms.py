@@ -76,7 +76,7 @@ class Norm(Statistic):
             scale = jnp.where(greatest == 0, 1, greatest.clip(max=jnp.finfo(greatest.dtype).max))
         return Summary((scale,), (reduce("add", term, scale),))
 
-    def shortcut(self, cells: Summary) -> Shortcut | None:
+    def shortcut(self, cells: Summary, *_: Array) -> Shortcut | None:
         def formula(reduce: Reduce) -> tuple[Summary, Array]:
             size = abs if self.p % 2 and not self.floor else jnp.asarray
             total = reduce("add", lambda cell: power(size(self._read(cell)), self.p))

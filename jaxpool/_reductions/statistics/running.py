@@ -139,7 +139,7 @@ class _Summarize(GroupKernel):
             )
             return in_full(found)
 
-        if (shortcut := self.statistic.shortcut(parts)) is None:
+        if (shortcut := self.statistic.shortcut(parts, *parameters)) is None:
             return careful()
 
         def formula(reduce: Reduce) -> tuple[Tree, Array]:
