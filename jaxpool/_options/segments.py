@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple, TypedDict
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxpool._backends.arithmetic import Op
@@ -199,7 +199,8 @@ class Packing:
             tiles,
             partial(take, cells=source, dim=span.dim, copies=copies),
             lambda positions: take(source, positions, span.dim),
-            real & self._exists(taps),
+            # Computed inside the loop of a pool, this would keep it scalar.
+            lax.optimization_barrier(real & self._exists(taps)),
             window_sizes(span, self._start(placed), placed.length, fit, mode),
             exists=self._exists(placed),
         )
