@@ -129,9 +129,6 @@ class WindowDomain[Axis: PooledAxis](Domain):
         return Sums(np.dtype(dtype))(x, self._windows, scale)
 
     def means(self, x: Array, dtype: DTypeLike, scale: Array) -> Array:
-        if self.sizes is not None and any(span.stride > 1 for span in self.grouping):
-            # Such cells are gathered, and XLA:CPU leaves a loop scalar that also scales them.
-            return scaled(self.sums(x, accumulator(dtype)), scale).astype(dtype)
         return window_means(x, self._windows, np.dtype(dtype), scale)
 
     def extremes(self, x: Array, op: Op) -> Array:

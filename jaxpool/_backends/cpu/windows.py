@@ -71,9 +71,11 @@ class CpuWindowPasses(WindowPasses):
     def add(
         self, x: Array, dtype: DTypeLike, finish: Elementwise, scale: Array | None = None
     ) -> Array:
-        # With a count for each example, `x` was masked for this pool, and its loop can do that.
-        masked = scale is not None and self.spans[0].dim > 0 and scale.shape[0] != 1
-        stage, flat = self._flatten(x if masked else unshared(self.backend, x, self.spans, "add"))
+        if self._is_per_example(scale):
+            # `x` was masked for this pool alone, so its loop can do that.
+            stage, flat = self._flatten(x)
+            return finish(scaled(self._finish(stage._total(flat, dtype), x.shape), scale))
+        stage, flat = self._flatten(unshared(self.backend, x, self.spans, "add"))
         total, shape = stage._total(flat, dtype), output_shape(x.shape, self.spans)
         if scale is not None and isinstance(stage, LinePasses):
             total, scale = stage.scaled(total, scale, shape), None
@@ -106,6 +108,8 @@ class CpuWindowPasses(WindowPasses):
         self, cotangent: Array, winner: Array | None, dtype: DTypeLike, scale: Array | None = None
     ) -> Array:
         shape = input_shape(cotangent.shape, self.spans)
+        if self._is_per_example(scale):
+            cotangent, scale = self.backend.materialize(scaled(cotangent, scale)), None
         if not self._unsharded or not are_neighbours(self.spans):
             return self.backend.materialize(super().transpose(cotangent, winner, dtype, scale))
         if lanes := self._lanes(shape):
@@ -150,6 +154,10 @@ class CpuWindowPasses(WindowPasses):
             return gathers.read(x, spans, prepare, needed, self._unsharded)
         x, inside = slices.with_stored_padding(x, self.sliding, outside)
         return slices.read(x, inside, prepare, fill)
+
+    def _is_per_example(self, scale: Array | None) -> bool:
+        """Such a scale gets a pass of its own, as it would keep the loop over the taps scalar."""
+        return scale is not None and self.spans[0].dim > 0 and scale.shape[0] != 1
 
     def _mirrors(self, shape: Shape) -> bool:
         slides = not self._has_tables and all(span.stride == 1 for span in self.sliding)
