@@ -107,4 +107,4 @@ class Backend(ABC):
 
     def store(self, *arrays: Array) -> Sequence[Array]:
         """Computes arrays of one shape in a single pass, and keeps them from being recomputed."""
-        return lax.optimization_barrier(arrays)
+        return lax.optimization_barrier(arrays) if len(arrays) > 1 else arrays
