@@ -65,9 +65,9 @@ def test_windows(seed):
     equal(pool(x), by_counting(x, geometry, True if mask is None else mask))
 
 
-@pytest.mark.parametrize("shape", [(40, 5), (6, 500)])
-def test_whole_axes_equal_scipys(shape):
-    x = np.random.default_rng(0).integers(-9, 9, shape, np.int32)
+@pytest.mark.parametrize(("shape", "count"), [((40, 5), 18), ((6, 500), 18), ((6, 500), 300)])
+def test_whole_axes_of_few_or_many_labels_equal_scipys(shape, count):
+    x = np.random.default_rng(0).integers(-9, count - 9, shape, np.int32)
     equal(jaxpool.global_mode_pool(x, 1), stats.mode(x, 1).mode)
 
 
@@ -84,6 +84,13 @@ def test_lengths_and_segments(dtype, form):
     whole, segments = FORMS[form](both)(x)
     equal(whole, by_counting(x, {1: [range(90)]}, keep))
     equal(segments, by_counting(x, {1: [np.flatnonzero(ids == i) for i in range(4)]}, keep))
+
+
+def test_many_labels_under_a_mask():
+    rng = np.random.default_rng(0)
+    x, keep = rng.integers(0, 256, (4, 400), np.uint8), rng.random((4, 400)) < 0.5
+    found = jaxpool.global_mode_pool(x, 1, mask=keep, keepdims=True)
+    equal(found, by_counting(x, {1: [range(400)]}, keep))
 
 
 @pytest.mark.parametrize("window", [5, 70])

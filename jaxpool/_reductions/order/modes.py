@@ -19,6 +19,11 @@ from jaxpool._reductions.order.keys import from_keys, greatest_key
 from jaxpool._reductions.order.networks import Network, select
 from jaxpool._reductions.order.searches import Selection, answer, selection_of
 
+# Counting this many labels of a row takes about half the time to sort it.
+_MOST_COUNTED_LABELS = 48
+# So many are counted before their pace is judged.
+_FIRST_LABELS = 2
+
 
 def most_frequent(x: Array, domain: Domain) -> Array:
     return _Mode()(lax.stop_gradient(comparable(x)), selection_of(domain)).astype(x.dtype)
@@ -56,12 +61,8 @@ def _of_taps(network: Network, kept: Array) -> tuple[Array, Array]:
 
 def _of_many(counter: Counter, kept: Array) -> Array:
     if isinstance(counter, RowCounter):
-        dim = len(counter.shape)
-        keys = lax.sort(counter.keys, dim, is_stable=False)
-        cells = lax.broadcasted_iota(np.int32, keys.shape, dim)
-        real = cells < jnp.broadcast_to(kept, counter.shape)[..., None]
-        ends = jnp.where(real, _run_lengths(keys != jnp.roll(keys, 1, dim), dim), 0).argmax(dim)
-        return jnp.take_along_axis(keys, ends[..., None], dim, mode="clip").squeeze(dim)
+        best, undecided = _label_by_label(counter, kept, gives_up=True)
+        return lax.cond(undecided, lambda: _of_sorted_rows(counter, kept), lambda: best)
     if isinstance(counter, SegmentCounter):
         dim, ids = counter.segments.dim, jnp.broadcast_to(counter.segments.ids, counter.keys.shape)
         ids, keys = lax.sort((ids, counter.keys), dim, is_stable=False, num_keys=2)
@@ -72,7 +73,16 @@ def _of_many(counter: Counter, kept: Array) -> Array:
         return terms.reduce(
             (lengths, keys), "min", lambda c, n: jnp.where(c[0] == n, c[1], greatest), longest
         )
-    return _label_by_label(counter, kept)
+    return _label_by_label(counter, kept, gives_up=False)[0]
+
+
+def _of_sorted_rows(counter: RowCounter, kept: Array) -> Array:
+    dim = len(counter.shape)
+    keys = lax.sort(counter.keys, dim, is_stable=False)
+    cells = lax.broadcasted_iota(np.int32, keys.shape, dim)
+    real = cells < jnp.broadcast_to(kept, counter.shape)[..., None]
+    ends = jnp.where(real, _run_lengths(keys != jnp.roll(keys, 1, dim), dim), 0).argmax(dim)
+    return jnp.take_along_axis(keys, ends[..., None], dim, mode="clip").squeeze(dim)
 
 
 def _run_lengths(changes: Array, dim: int) -> Array:
@@ -81,20 +91,28 @@ def _run_lengths(changes: Array, dim: int) -> Array:
     return cells - lax.cummax(jnp.where(changes, cells, 0), dim)
 
 
-def _label_by_label(counter: Counter, kept: Array) -> Array:
-    """Sorting would copy each window. This counts its labels upwards, while another could win."""
-    type State = tuple[Array, Array, Array, Array]
+def _label_by_label(counter: Counter, kept: Array, gives_up: bool) -> tuple[Array, Array]:
+    """Counts labels upwards while another could win, and says whether one still could."""
+    type State = tuple[Array, Array, Array, Array, Array]
 
     def undecided(state: State) -> Array:
-        _, counted, _, most = state
+        _, _, counted, _, most = state
         return jnp.any(kept - counted > most)
 
+    def goes_on(state: State) -> Array:
+        tried, _, counted, _, _ = state
+        done = jnp.mean(jnp.where(kept > 0, counted / kept.clip(1), 1))
+        on_pace = tried <= _FIRST_LABELS + (done * _MOST_COUNTED_LABELS).astype(np.int32)
+        return undecided(state) & on_pace if gives_up else undecided(state)
+
     def count_label(state: State) -> State:
-        label, counted, best, most = state
+        tried, label, counted, best, most = state
         count = jnp.minimum(counter.count_up_to([label])[0], kept) - counted
         best, most = jnp.where(count > most, label, best), jnp.maximum(count, most)
-        return counter.next_above([label])[0], counted + count, best, most
+        return tried + 1, counter.next_above([label])[0], counted + count, best, most
 
     least = counter.least()
     zeros = jnp.zeros_like(least, np.int32)
-    return lax.while_loop(undecided, count_label, (least, zeros, least, zeros))[2]
+    start = jnp.int32(0), least, zeros, least, zeros
+    end = lax.while_loop(goes_on, count_label, start)
+    return end[3], undecided(end)
