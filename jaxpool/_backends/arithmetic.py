@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
+
+from jaxpool._geometry.arguments import Shape
 
 type Op = Literal["max", "min", "add"]
 type Elementwise = Callable[[Array], Array]
@@ -28,6 +31,13 @@ def accumulator(dtype: DTypeLike) -> np.dtype:
 
 def scaled(x: Array, scale: Array | None) -> Array:
     return x if scale is None else x.astype(accumulator(x.dtype)) * scale
+
+
+def transpose_of(linear: Elementwise, cotangent: Array, shape: Shape) -> Array:
+    """The transpose of a linear function of arrays of this `shape`, summed in the accumulator."""
+    wide = cotangent.astype(accumulator(cotangent.dtype))
+    (cells,) = jax.linear_transpose(linear, jnp.zeros_like(wide, shape=shape))(wide)
+    return cells.astype(cotangent.dtype)
 
 
 def identity(op: Op, dtype: DTypeLike) -> np.ndarray:

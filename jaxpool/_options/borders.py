@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import TypedDict
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
-from jaxpool._backends.arithmetic import accumulator
+from jaxpool._backends.arithmetic import transpose_of
 from jaxpool._backends.base import Backend
 from jaxpool._backends.taps import Positions, count_along, take_along
 from jaxpool._geometry.arguments import Shape
@@ -95,9 +94,9 @@ class _Border:
     def folded(self, cotangent: Array) -> Array:
         """Adds the border to the cells that it repeats, in place."""
         dim, low = self.span.dim, self.span.low
-        thin = self._ends(cotangent, low, self.high).astype(accumulator(cotangent.dtype))
+        thin = self._ends(cotangent, low, self.high)
         like = lax.slice_in_dim(thin, low, thin.shape[dim] - self.high, axis=dim)
-        ends = jax.linear_transpose(self._padded, like)(thin)[0].astype(cotangent.dtype)
+        ends = transpose_of(self._padded, thin, like.shape)
         half = ends.shape[dim] // 2
         # An update that still read the whole cotangent would make XLA copy it.
         first, last = lax.optimization_barrier(lax.split(ends, (half, ends.shape[dim] - half), dim))

@@ -7,12 +7,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxpool._backends.arithmetic import Op, accumulator, scaled
+from jaxpool._backends.arithmetic import Op, accumulator, scaled, transpose_of
 from jaxpool._backends.fused.backend import Fused
 from jaxpool._backends.lax import jax2onnx, selection
 from jaxpool._backends.reduce_window import can_express, reduce_windows
@@ -68,9 +66,7 @@ class Lax(Fused):
     ) -> Array:
         if not can_express(spans):
             return super().sums_transpose(cotangent, spans, shape, scale)
-        wide = scaled(cotangent, scale).astype(accumulator(cotangent.dtype))
-        like = jnp.zeros_like(wide, shape=shape)
-        (cells,) = jax.linear_transpose(lambda x: _reduce(x, spans, "add"), like)(wide)
+        cells = transpose_of(lambda x: _reduce(x, spans, "add"), scaled(cotangent, scale), shape)
         return cells.astype(cotangent.dtype)
 
 

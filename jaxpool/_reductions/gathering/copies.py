@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-import jax
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 
-from jaxpool._backends.arithmetic import accumulator
+from jaxpool._backends.arithmetic import accumulator, transpose_of
 from jaxpool._backends.base import Backend
 from jaxpool._backends.kernel import LinearKernel
 from jaxpool._backends.taps import take_along
@@ -26,10 +25,7 @@ class Copies(LinearKernel):
     def run_transposed(
         self, backend: Backend, cotangent: Array, shape: Shape, *constants: Array
     ) -> Array:
-        wide = cotangent.astype(accumulator(cotangent.dtype))
-        like = jnp.zeros_like(wide, shape=shape)
-        (cells,) = jax.linear_transpose(lambda x: self.run(backend, x, *constants), like)(wide)
-        return cells.astype(cotangent.dtype)
+        return transpose_of(lambda x: self.run(backend, x, *constants), cotangent, shape)
 
     def inline(self, x: Array, *constants: Array) -> Array:
         return super().inline(x.astype(accumulator(x.dtype)), *constants).astype(x.dtype)

@@ -5,13 +5,14 @@ The value needs only the keys of those ranks. A derivative needs to know the cel
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
-from jaxpool._backends.arithmetic import accumulator, is_float
+from jaxpool._backends.arithmetic import accumulator, is_float, transpose_of
 from jaxpool._backends.base import Backend
 from jaxpool._backends.kernel import Kernel
 from jaxpool._backends.placement import take_cells
@@ -170,12 +171,14 @@ def _read(x: Array, chosen: Sequence[Array], selection: Selection) -> list[Array
     if isinstance(spans, Segments):
         spans = (Sliding(spans.dim, spans.size, spans.out, window=spans.size, stride=0),)
     check_indexable(tuple(span.size for span in spans))
-    return [_AtTaps(spans)(x, each) for each in chosen]
+    # With all ranks in one gather, the gradient is one scatter.
+    dim = spans[0].dim
+    return jnp.split(_AtTaps(spans)(x, jnp.concatenate(chosen, dim)), len(chosen), dim)
 
 
 @dataclass(frozen=True)
 class _AtTaps(Copies):
-    """Gathers the tap with the given number from each window. -1 gives 0."""
+    """Gathers taps by number, and 0 for -1. The first pooled axis may list its windows again."""
 
     spans: tuple[Sliding, ...]
 
@@ -189,16 +192,17 @@ class _AtTaps(Copies):
         self, backend: Backend, cotangent: Array, shape: Shape, *constants: Array
     ) -> Array:
         def scattered(cotangent: Array, numbers: Array) -> Array:
-            like = jnp.zeros_like(cotangent, shape=input_shape(cotangent.shape, self.spans))
-            return jax.linear_transpose(lambda x: self._gathered(x, numbers), like)(cotangent)[0]
+            gather = partial(self._gathered, numbers=numbers)
+            return transpose_of(gather, cotangent, input_shape(cotangent.shape, self.spans))
 
         return in_chunks(backend, self.spans, scattered, cotangent, constants[0])
 
     def _gathered(self, x: Array, numbers: Array) -> Array:
         taps = jnp.unravel_index(numbers.clip(0), [span.window for span in self.spans])
-        cells = [
-            (along(starts(span), span.dim, x.ndim) + tap * span.dilation).clip(0, span.size - 1)
-            for span, tap in zip(self.spans, taps, strict=True)
-        ]
+        cells = []
+        for span, tap in zip(self.spans, taps, strict=True):
+            first = jnp.tile(starts(span), numbers.shape[span.dim] // span.out)
+            cell = along(first, span.dim, x.ndim) + tap * span.dilation
+            cells.append(cell.clip(0, span.size - 1))
         index = flat_index([span.size for span in self.spans], cells, np.int32)
         return jnp.where(numbers < 0, 0, take_cells(x, index, self.spans))
