@@ -72,6 +72,13 @@ class SegmentTerms(Terms):
     def _scattered(self, op: Op, x: Array, span: Segments) -> Array:
         """Axes along which the ids are the same move as whole rows."""
         shape, front = output_shape(x.shape, [span]), x.shape[: span.dim]
+        shared = [d for d, size in enumerate(front) if size != span.ids.shape[d]]
+        if shared and self.backend.rearranges and not self.backend.gathers_rows(x.shape, span.dim):
+            # With channels first, a copy that has rows is far faster than a scatter of each cell.
+            behind = range(-len(shared), 0)
+            x, ids = (jnp.moveaxis(array, shared, behind) for array in (x, span.ids))
+            span = replace(span, dim=span.dim - len(shared), ids=ids)
+            return jnp.moveaxis(self._scattered(op, x, span), behind, shared)
         slots = math.prod(front) * span.out
         in_rows = math.prod(span.ids.shape[span.dim + 1 :]) == 1 and isinstance(slots, int)
         if span.dim and self.backend.rearranges and in_rows and slots < INT32_LIMIT:
