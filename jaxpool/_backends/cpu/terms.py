@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxpool._backends.cpu.loops import in_one_loop
 from jaxpool._backends.fused.terms import WholeAxisTerms, over_taps, stored_together, taps_along
-from jaxpool._backends.plan import MOST_TAPS, are_neighbours, has_long_rows
+from jaxpool._backends.plan import LONG_ROW, MOST_TAPS, are_neighbours, has_long_rows, row_length
 from jaxpool._backends.terms import Reduce, Term, on_every_cell
 from jaxpool._backends.trees import Tree
 from jaxpool._geometry.spans import Sliding
@@ -26,7 +27,13 @@ _FEWEST_CELLS_TO_FOLD = 2**17
 class CpuWholeAxisTerms(WholeAxisTerms):
     def spread(self, cells: Tree, term: Term, *windows: Tree) -> Array:
         # Shared with the forward pass, the terms would be stored, which costs more than this.
-        return super().spread(lax.optimization_barrier(cells), term, *windows)
+        cells, spans = lax.optimization_barrier(cells), self.passes.spans
+        terms = super().spread(cells, term, *windows)
+        if not self._merges or row_length(terms.shape, terms.ndim - 2) >= LONG_ROW:
+            return terms
+        # LLVM leaves so short a last axis scalar.
+        flat = lax.collapse(terms, spans[0].dim, spans[-1].dim + 1)
+        return in_one_loop(self.passes.backend, flat)[0].reshape(terms.shape)
 
     def summarize(
         self, cells: Tree, merge: Callable[[Reduce], Tree], finish: Callable[[Tree], Tree]
@@ -35,7 +42,7 @@ class CpuWholeAxisTerms(WholeAxisTerms):
         backend, spans, x = self.passes.backend, self.passes.spans, jax.tree.leaves(cells)[0]
         dim, size = spans[0].dim, math.prod(span.size for span in spans)
         large = isinstance(x.size, int) and x.size >= _FEWEST_CELLS_TO_FOLD
-        if not (large and backend.rearranges and are_neighbours(spans)) or size <= MOST_TAPS:
+        if not (large and self._merges) or size <= MOST_TAPS:
             return super().summarize(cells, merge, finish)
         rows = has_long_rows(x.shape, spans[-1].dim)
         if not rows and size < _MOST_FOLDED**2:
@@ -64,3 +71,8 @@ class CpuWholeAxisTerms(WholeAxisTerms):
         groups_left = count + bool(rest)
         remaining = backend.terms((Sliding(dim, groups_left, 1, groups_left),), self.neutral)
         return remaining.together(parts, lambda reduce: finish(merge(reduce)))
+
+    @property
+    def _merges(self) -> bool:
+        """Whether the pooled axes can become one."""
+        return self.passes.backend.rearranges and are_neighbours(self.passes.spans)

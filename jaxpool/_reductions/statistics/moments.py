@@ -104,7 +104,8 @@ class Variance(Statistic):
     def shortcut(self, cells: Summary, *_: Array) -> Shortcut | None:
         def formula(reduce: Reduce) -> tuple[Summary, Array]:
             def square(cell: Summary, centre: Array) -> Array:
-                return (cell.origin[0] - centre) ** 2 * cell.sums[0]
+                # Used as they are in both sums, the weights would be broadcast and stored.
+                return ((cell.origin[0] - centre) * jnp.sqrt(cell.sums[0])) ** 2
 
             weight = reduce("add", lambda cell: cell.sums[0])
             inverse = reciprocal(weight)
@@ -117,7 +118,7 @@ class Variance(Statistic):
             near = centre**2 < _FURTHEST_PLAIN_MEAN**2 * spread
             return Summary((centre, jnp.ones_like(centre)), sums), (in_range & near) | empty
 
-        return Shortcut(formula, cells.sums[0].size == 1) if len(cells.origin) == 1 else None
+        return Shortcut(formula, True) if len(cells.origin) == 1 else None
 
     def value(self, window: Summary, *_: Array) -> Array:
         scale, correction = window.origin[1], self._correction(window)
