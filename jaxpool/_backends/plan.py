@@ -17,6 +17,8 @@ from jaxpool._geometry.spans import Binned, Sliding, Span, output_shape, without
 
 # Up to here, reading every tap costs less than the extra pass of a second stage.
 MOST_TAPS = 13
+# A longer window takes stages of about this many, as a pass costs what five taps do.
+_TAPS_PER_LEVEL = 8
 # A 3x3x3 window. Its winner still fits a byte, and its program compiles quickly.
 MOST_JOINT_TAPS = 27
 # The float32 lanes of a 256-bit register.
@@ -162,14 +164,18 @@ def _stages(span: Located, disjoint: bool) -> list[Any]:
     tile = max(factor for factor in range(1, MOST_TAPS + 1) if shared % factor == 0)
     if tile > 1:
         return _tiled(span, tile, disjoint)
-    levels = math.ceil(math.log(span.window, MOST_TAPS))
-    taps = math.ceil(span.window ** (1 / levels))
-    if disjoint:
-        taps = min(range(taps // 2, MOST_TAPS + 1), key=lambda n: (span.window % n, abs(n - taps)))
-        if rest := span.window % taps:
-            head = replace(span, window=span.window - rest)
-            tail = replace(span, window=rest, low=span.low - head.window * span.dilation)
-            return [DisjointParts((_stages(head, disjoint), _stages(tail, disjoint)))]
+    levels = math.ceil(math.log(span.window, _TAPS_PER_LEVEL))
+    even = span.window ** (1 / levels)
+    # A remainder widens the inner window of a max, and takes a stage of its own in a sum.
+    remainder_cost = MOST_TAPS if disjoint else 1
+    taps = min(
+        range(max(math.ceil(even) // 2, 2), MOST_TAPS + 1),
+        key=lambda n: span.window % n * remainder_cost + abs(n - even),
+    )
+    if disjoint and (rest := span.window % taps):
+        head = replace(span, window=span.window - rest)
+        tail = replace(span, window=rest, low=span.low - head.window * span.dilation)
+        return [DisjointParts((_stages(head, disjoint), _stages(tail, disjoint)))]
     return _nested(span, taps, span.window // taps, disjoint)
 
 

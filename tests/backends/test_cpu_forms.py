@@ -28,6 +28,8 @@ CASES = {
     "a prime number of planes": ("lines", (23, 5, 5, 2), 3, 1, (2, 0), 1),
     "lines that shrink": ("lines", (9, 11, 21, 2), 3, 1, (0, 1), 2),
     "lines that grow": ("lines", (9, 6, 9, 5), 4, 1, (3, 3), 1),
+    "windows without a cell": ("lines", (9, 6, 9, 2), 2, 1, (3, 4), 1),
+    "strided windows without a cell": ("lines", (9, 6, 38, 1), 3, 2, (5, 4), 1),
     "few blocks": ("lines", (1, 3, 700, 1), 3, 1, (1, 1), 1),
     "a stride in step": ("lines", (16, 32, 32, 1), 3, 2, (1, 1), 1),
     "a stride on an odd line": ("lines", (3, 9, 37, 1), 3, 2, (1, 1), 1),

@@ -205,7 +205,7 @@ def line_passes(backend: Backend, spans: Sequence[Located], shape: Shape) -> Lin
         return None
     if row >= LONG_ROW or (fills_vectors(row) and lines < FEWEST_BLOCKS):
         return None
-    if line.may_be_empty or not has_short_pads(line):
+    if not has_short_pads(line):
         return None
     passes = LinePasses.over(backend, lines, line)
     return passes if passes.spans[0].out >= SHORTEST_LOOP else None

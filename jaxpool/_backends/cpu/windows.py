@@ -90,11 +90,11 @@ class CpuWindowPasses(WindowPasses):
         values = stage.read(flat, op)
         best = best_of(values, op)
         missing = stage.missing() if isinstance(stage, LinePasses) else _missing(stage, flat.ndim)
-        best, winner = in_one_loop(
-            self.backend,
-            where_occupied(best, stage.spans, identity(op, x.dtype)),
-            where_occupied(first_tie(values, best, missing), stage.spans, NO_WINNER),
-        )
+        best = where_occupied(best, stage.spans, identity(op, x.dtype))
+        winner = where_occupied(first_tie(values, best, missing), stage.spans, NO_WINNER)
+        if isinstance(stage, LinePasses) and stage.line.may_be_empty:
+            winner = jnp.where(reduce(operator.and_, missing), NO_WINNER, winner)
+        best, winner = in_one_loop(self.backend, best, winner)
         shape = output_shape(x.shape, self.spans)
         return reshaped(self.backend, best, shape), reshaped(self.backend, winner, shape)
 
