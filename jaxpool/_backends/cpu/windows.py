@@ -123,13 +123,7 @@ class CpuWindowPasses(WindowPasses):
         elif winner is not None and self._mirrors(shape):
             return self._by_mirroring(scaled(cotangent, scale), winner, dtype)
         else:
-            cells = rows.transpose(cotangent, winner, self.spans, scale).astype(dtype)
-            # With bins that are traced, LLVM leaves the loop of `in_one_loop` scalar.
-            traced = any(isinstance(s, Binned) and isinstance(s.starts, Array) for s in self.spans)
-            if traced:
-                cells = self.backend.materialize(cells)
-            else:
-                (cells,) = in_one_loop(self.backend, cells)
+            cells = self._stored(rows.transpose(cotangent, winner, self.spans, scale).astype(dtype))
         return reshaped(self.backend, cells, shape)
 
     def reduce_taps[Arrays](
@@ -188,8 +182,12 @@ class CpuWindowPasses(WindowPasses):
 
     def _finish(self, flat: Array, shape: Shape) -> Array:
         """Ends the loop, and undoes `_flatten` for an input of this shape."""
-        (stored,) = in_one_loop(self.backend, flat)
-        return reshaped(self.backend, stored, output_shape(shape, self.spans))
+        return reshaped(self.backend, self._stored(flat), output_shape(shape, self.spans))
+
+    def _stored(self, x: Array) -> Array:
+        """With bins that are traced, LLVM leaves the loop of `in_one_loop` scalar."""
+        traced = any(isinstance(s, Binned) and isinstance(s.starts, Array) for s in self.spans)
+        return self.backend.materialize(x) if traced else in_one_loop(self.backend, x)[0]
 
     def _lanes(self, shape: Shape) -> Lanes | None:
         wanted = self._unsharded and needs_lanes(self.spans, shape)
