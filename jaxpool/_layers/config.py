@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
-_WITHOUT_EFFECT = ("trainable", "batch_input_shape", "input_shape")
+_WITHOUT_EFFECT = ("trainable", "activity_regularizer", "batch_input_shape", "input_shape")
 
 
 def written(arguments: Mapping[str, object], name: str | None) -> dict[str, object]:
