@@ -345,28 +345,31 @@ def over_operations(condition=lambda operation: True, by_default="common", varia
 
     Without `--every-operation` it takes only the groups that `by_default` names, or "all".
     """
-    # The device check imports this module, and must not need pytest.
-    import pytest
-
     groups = GROUPS | ({"variants": VARIANTS} if variants else {})
     names = groups if by_default == "all" else by_default.split()
     usual = [op for name in names for op in groups[name]]
-    cases = [
-        pytest.param(op, id=op.name, marks=[] if op in usual else pytest.mark.every_operation)
-        for op in filter(condition, itertools.chain(*groups.values()))
-    ]
-    return pytest.mark.parametrize("op", cases)
+    everything = filter(condition, itertools.chain(*groups.values()))
+    return over("op", everything, usual, ids=lambda op: op.name)
 
 
 def over_pairs(names, firsts, seconds, by_default):
     """Runs a test on the pairs that `by_default` lists, and with `--every-pair` on them all."""
+    return over(names, itertools.product(firsts, seconds), by_default, "every_pair", ids=str)
+
+
+def over(names, everything, by_default, flag="every_operation", ids=None):
+    """Parametrizes a test. The cases that `by_default` does not list wait for the `flag`."""
+    # The device check imports this module, and must not need pytest.
     import pytest
 
     cases = [
-        pytest.param(*pair, marks=[] if pair in by_default else pytest.mark.every_pair)
-        for pair in itertools.product(firsts, seconds)
+        pytest.param(
+            *case if isinstance(names, tuple) else [case],
+            marks=[] if case in by_default else getattr(pytest.mark, flag),
+        )
+        for case in everything
     ]
-    return pytest.mark.parametrize(names, cases, ids=str)
+    return pytest.mark.parametrize(names, cases, ids=ids)
 
 
 def data(seed=0, shape=SHAPE):

@@ -4,7 +4,6 @@ import dataclasses
 import math
 
 import numpy as np
-import pytest
 from hypothesis import strategies as st
 
 import reference
@@ -107,14 +106,3 @@ def _global(rng):
 
 adaptive_cases = generators.map(_adaptive)
 global_cases = generators.map(_global)
-
-
-def by_default(usual, everything):
-    """Parameters, of which all but the `usual` ones wait for `--every-operation`."""
-    return [
-        pytest.param(
-            *each if isinstance(each, tuple) else [each],
-            marks=[] if each in usual else pytest.mark.every_operation,
-        )
-        for each in everything
-    ]

@@ -16,7 +16,7 @@ import jaxpool
 from jaxpool import linen as linen_layers
 from jaxpool import nnx as nnx_layers
 
-from strategies import by_default
+from operations import over
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 RNG = np.random.default_rng(0)
@@ -84,9 +84,7 @@ def test_linen_and_nnx_hold_the_same_classes_with_the_same_arguments():
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(
-    ("rank", "data_format"), by_default([(1, "NCW")], [(1, "NCW"), (2, None), (3, "channels_last")])
-)
+@over(("rank", "data_format"), [(1, "NCW"), (2, None), (3, "channels_last")], [(1, "NCW")])
 def test_a_layer_is_its_function(api, family, rank, data_format):
     options, function = FAMILIES[family]
     axes, channel = ((3,), 2) if rank == 1 else (tuple(range(3 - rank, 3)), 3)
@@ -167,6 +165,7 @@ def test_dtype_policies(api):
     def policy(name):
         config = {
             "trainable": False,
+            "activity_regularizer": {"class_name": "L2", "config": {"l2": 0.1}},
             "dtype": {"class_name": "DTypePolicy", "config": {"name": name}},
         }
         return api.MaxPool2D.from_config(config)

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 import jaxpool
 
 import definitions
-from strategies import by_default
+from operations import over
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 MANUAL = (Path(__file__).parents[2] / "docs" / "ragged.md").read_text(encoding="utf-8")
@@ -73,7 +73,7 @@ def test_an_option_that_the_table_leaves_out_is_refused_by_name(name):
             getattr(jaxpool, name)(X, **{option: value})
 
 
-@pytest.mark.parametrize("name", by_default(["avg_pool", "global_logsumexp_pool"], ARGUMENTS))
+@over("name", ARGUMENTS, by_default=["avg_pool", "global_logsumexp_pool"])
 def test_options_alone_and_in_pairs_equal_a_plain_loop(name, subtests):
     for chosen in (each for each in COMBINATIONS if TAKEN[name].issuperset(each)):
         with subtests.test(" and ".join(chosen)):

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxpool
 
 from forms import FORMS
-from strategies import by_default, generators, ints, one_of, tied
+from operations import over
+from strategies import generators, ints, one_of, tied
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 POOLS = {
@@ -51,9 +52,7 @@ def random_rows(rng, cells=48):
     return np.int32(runs % 2), documents, int(np.ptp(runs, 1).max()) + 1
 
 
-@pytest.mark.parametrize(
-    "name", by_default(["max_pool_with_indices", "avg_pool", "std_pool"], POOLS)
-)
+@over("name", POOLS, by_default=["max_pool_with_indices", "avg_pool", "std_pool"])
 @settings(max_examples=3)
 @given(rng=generators)
 def test_a_packed_row_equals_its_documents_as_a_batch(name, rng):
@@ -114,7 +113,7 @@ def test_the_next_layer_gets_the_id_of_each_window(rng):
         assert each == right + [-1] * (len(each) - len(right))
 
 
-@pytest.mark.parametrize("form", by_default(["alone"], ["alone", "fused", "lax"]))
+@over("form", ["alone", "fused", "lax"], by_default=["alone"])
 @pytest.mark.parametrize(("stride", "padding"), [(1, "causal"), (2, "same"), (3, "valid")])
 def test_long_windows_stay_inside_their_documents(stride, padding, form):
     rng, lengths = np.random.default_rng(0), [70, 3, 1, 45, 31]

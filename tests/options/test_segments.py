@@ -13,14 +13,15 @@ import jaxpool
 
 import reference
 from forms import FORMS
-from strategies import by_default, generators, one_of, tied, windowed_cases
+from operations import over
+from strategies import generators, one_of, tied, windowed_cases
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 KINDS = ["max", "min", "avg", "sum", "lp", "var", "std", "logsumexp", "first", "last"]
 GLOBAL_POOLS = [*(f"global_{kind}_pool" for kind in KINDS), "gem_pool"]
 
 
-@pytest.mark.parametrize("name", by_default(GLOBAL_POOLS[::2], GLOBAL_POOLS))
+@over("name", GLOBAL_POOLS, by_default=GLOBAL_POOLS[::2])
 @settings(max_examples=2)
 @given(rng=generators)
 def test_a_global_pool_equals_a_loop_over_the_segments(name, rng):

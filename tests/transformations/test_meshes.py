@@ -52,7 +52,7 @@ def test_a_max_whose_window_spans_two_strides_of_a_sharded_axis(placing):
 
 
 @over_pairs(
-    "backend, kind", BACKENDS, KINDS, [("cpu", EXPLICIT), ("fused", EXPLICIT), ("lax", AUTO)]
+    ("backend", "kind"), BACKENDS, KINDS, [("cpu", EXPLICIT), ("fused", EXPLICIT), ("lax", AUTO)]
 )
 @over_operations(by_default="sums")
 def test_devices_that_divide_the_input_but_not_the_output(op, backend, kind):
