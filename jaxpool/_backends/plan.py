@@ -17,8 +17,8 @@ from jaxpool._geometry.spans import Binned, Sliding, Span, output_shape, without
 
 # Up to here, reading every tap costs less than the extra pass of a second stage.
 MOST_TAPS = 13
-# A longer window takes stages of about this many, as a pass costs what five taps do.
-_TAPS_PER_LEVEL = 8
+# A longer window takes stages of about this many taps, unless a stage stores several arrays.
+_LEVEL_TAPS = 8
 # A 3x3x3 window. Its winner still fits a byte, and its program compiles quickly.
 MOST_JOINT_TAPS = 27
 # The float32 lanes of a 256-bit register.
@@ -107,7 +107,7 @@ def plan(spans: Sequence[Span], shape: Shape, purpose: Purpose) -> list[Any]:
     moving = [span for span in ordered if not _leaves_alone(span)] or ordered[:1]
     stages: list[Any] = []
     for span in moving:
-        for stage in _stages(span, disjoint=purpose in ("sum", "moments")):
+        for stage in _stages(span, purpose):
             joint = _joined(stages[-1], stage, shape, purpose) if stages else None
             stages[-1:] = [joint] if joint else [*stages[-1:], stage]
         shape = output_shape(shape, (span,))
@@ -150,9 +150,9 @@ def _has_good_rows(last: Located, shape: Shape, purpose: Purpose) -> bool:
     return row >= VECTOR
 
 
-def _stages(span: Located, disjoint: bool) -> list[Any]:
+def _stages(span: Located, purpose: Purpose) -> list[Any]:
     if isinstance(span, Binned):
-        return _binned_stages(span, disjoint)
+        return _binned_stages(span, purpose)
     if span.weights:
         return [SmallWindows((span,))]
     if span.whole:
@@ -163,9 +163,9 @@ def _stages(span: Located, disjoint: bool) -> list[Any]:
     shared = math.gcd(span.window, span.stride) if span.dilation == 1 else 1
     tile = max(factor for factor in range(1, MOST_TAPS + 1) if shared % factor == 0)
     if tile > 1:
-        return _tiled(span, tile, disjoint)
-    levels = math.ceil(math.log(span.window, _TAPS_PER_LEVEL))
-    even = span.window ** (1 / levels)
+        return _tiled(span, tile, purpose)
+    levels = math.ceil(math.log(span.window, MOST_TAPS if purpose == "moments" else _LEVEL_TAPS))
+    even, disjoint = span.window ** (1 / levels), purpose in ("sum", "moments")
     # A remainder widens the inner window of a max, and takes a stage of its own in a sum.
     remainder_cost = MOST_TAPS if disjoint else 1
     taps = min(
@@ -175,42 +175,42 @@ def _stages(span: Located, disjoint: bool) -> list[Any]:
     if disjoint and (rest := span.window % taps):
         head = replace(span, window=span.window - rest)
         tail = replace(span, window=rest, low=span.low - head.window * span.dilation)
-        return [DisjointParts((_stages(head, disjoint), _stages(tail, disjoint)))]
-    return _nested(span, taps, span.window // taps, disjoint)
+        return [DisjointParts((_stages(head, purpose), _stages(tail, purpose)))]
+    return _nested(span, taps, span.window // taps, purpose)
 
 
-def _nested(span: Sliding, taps: int, spacing: int, disjoint: bool) -> list[Any]:
+def _nested(span: Sliding, taps: int, spacing: int, purpose: Purpose) -> list[Any]:
     """A long window is `taps` shorter ones, `spacing` taps apart. For a max they may overlap."""
     inner = replace(span, window=span.window - (taps - 1) * spacing, stride=1)
     outer = replace(span, window=taps, dilation=spacing * span.dilation)
-    return _chained(inner, outer, disjoint)
+    return _chained(inner, outer, purpose)
 
 
-def _tiled(span: Sliding, tile: int, disjoint: bool) -> list[Any]:
+def _tiled(span: Sliding, tile: int, purpose: Purpose) -> list[Any]:
     """A factor that window and stride share is reduced once, for all windows."""
     inner = replace(span, window=tile, stride=tile)
     outer = replace(span, window=span.window // tile, stride=span.stride // tile)
-    return _chained(inner, outer, disjoint)
+    return _chained(inner, outer, purpose)
 
 
-def _chained(inner: Sliding, outer: Sliding, disjoint: bool) -> list[Any]:
+def _chained(inner: Sliding, outer: Sliding, purpose: Purpose) -> list[Any]:
     """Stores only those inner windows that reach a cell; to the outer ones, the rest is padding."""
     needed = (outer.out - 1) * outer.stride + outer.extent
     first = min(max(ceil_div(inner.low - inner.extent + 1, inner.stride), 0), needed - 1)
     stop = max(min(ceil_div(inner.size + inner.low, inner.stride), needed), first + 1)
     inner = replace(inner, out=stop - first, low=inner.low - first * inner.stride)
     outer = replace(outer, size=inner.out, low=first)
-    return _stages(inner, disjoint) + _stages(outer, disjoint)
+    return _stages(inner, purpose) + _stages(outer, purpose)
 
 
-def _binned_stages(span: Binned, disjoint: bool) -> list[Any]:
+def _binned_stages(span: Binned, purpose: Purpose) -> list[Any]:
     """Each long bin is cut into the same number of short ones, which then lie regularly."""
     if span.window <= MOST_TAPS:
         return [SmallWindows((span,))]
     if span.uniform:
         every = Sliding(span.dim, span.size, span.size - span.window + 1, span.window)
         chosen = replace(span, size=every.out, window=1, overlap=1, stops=span.starts + 1)
-        return [*_stages(every, disjoint), SmallWindows((chosen,))]
+        return [*_stages(every, purpose), SmallWindows((chosen,))]
     cuts = 2 ** math.ceil(math.log2(span.window / MOST_TAPS))
     xp = span.starts.__array_namespace__()
     quotient, remainder = xp.divmod((span.stops - span.starts)[:, None], cuts)
@@ -225,5 +225,5 @@ def _binned_stages(span: Binned, disjoint: bool) -> list[Any]:
     )
     return [
         SmallWindows((short,)),
-        *_stages(Sliding(span.dim, short.out, span.out, cuts, cuts), disjoint),
+        *_stages(Sliding(span.dim, short.out, span.out, cuts, cuts), purpose),
     ]
