@@ -1,5 +1,6 @@
 """Each pool beside the plain line of JAX that a user would write without this library."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxpool
-from cases import distinct, normal
+from cases import CELLS, distinct, normal
 from ragged import both_passes
 from timing import OURS, SETTINGS, dimensions, geometric_mean, pair, print_table
 
@@ -124,9 +125,27 @@ def small():
     yield from over_blocks((4, 12, 12, 16), 3)
 
 
-def _rows():
+def drawn(seed):
+    """Planes from 4 to 56 and channels from 8 to 1,024, even on a logarithmic scale."""
+    rng = np.random.default_rng(seed)
+
+    def shape(rank):
+        side, channels = np.exp(rng.uniform(np.log([2, 8]), np.log([28, 1024]))).round().astype(int)
+        plane = [2 * int(side)] * 2 if rank == 2 else [4 * int(side) ** 2]
+        return max(round(CELLS / (math.prod(plane) * channels)), 1), *plane, int(channels)
+
+    yield from over_maps(shape(2), (1, 2))
+    batch, *plane, channels = shape(2)
+    yield from over_maps((batch, channels, *plane), (2, 3))
+    yield from over_frames(shape(1))
+    graphs, nodes, channels = shape(1)
+    yield from over_graphs((graphs * nodes, channels), graphs)
+    yield from over_blocks(shape(2), 2)
+
+
+def _rows(lines):
     speedups = []
-    for line in [*large(32), *small()][SETTINGS.rows]:
+    for line in lines[SETTINGS.rows]:
         pools = {OURS: (line.ours, line.operands), "line": (line.plain, line.operands)}
         # The line shares out the gradient of a tie, so a max is given cells that all differ.
         passes = both_passes(pools, (distinct if "max" in line.label else normal)(line.shape))
@@ -140,4 +159,9 @@ def _rows():
 
 
 def plain_lines():
-    print_table("Beside the plain line of JAX", _rows())
+    print_table("Beside the plain line of JAX", _rows([*large(32), *small()]))
+
+
+def random_lines():
+    title = f"Beside the plain line, on shapes drawn from seed {SETTINGS.seed}"
+    print_table(title, _rows([*drawn(SETTINGS.seed)]))

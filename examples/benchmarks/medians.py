@@ -33,7 +33,11 @@ IMAGES = [
 SERIES = [(window, shape) for shape in ((1, 20_000), (100, 10_000)) for window in (5, 15, 31)]
 LARGE_IMAGES = [(15, (256, 256, 1), dtype) for dtype in ("float32", "uint8")]
 LONG_SERIES = [(1001, (20, 10_000))]
-TRAINED = [(window, shape) for shape in ((2, 32, 32, 16), (4, 56, 56, 64)) for window in (3, 5)]
+TRAINED = [
+    (window, shape)
+    for shape in ((2, 32, 32, 16), (4, 56, 56, 64), (4, 256, 256, 3))
+    for window in (3, 5)
+]
 AXES = [(32, 20_000), (32, 300, 64), (8, 200)]
 # The shape, and the side of the tiles or None for the whole second axis.
 LABELS = [((32, 20_000), None), ((8, 200), None), ((1024, 1024), 2), ((1024, 1024), 16)]

@@ -13,7 +13,7 @@ from timing import OURS, SETTINGS, dimensions, floor, on_jax, pair, print_table,
 PACKED = [((8, 128, 64), 4), ((8, 2048, 384), 16), ((4, 4096, 128), 128)]
 SEQUENCES = [(8, 256, 32), (32, 1024, 128)]
 IMAGES = (16, 56, 56, 64)
-WINDOWS = [("max", 3, 2), ("avg", 5, 1), ("max", 2, 2), ("avg", 31, 1)]
+WINDOWS = [("max", 3, 2), ("avg", 5, 1), ("max", 2, 2), ("avg", 3, 2), ("avg", 31, 1)]
 
 
 def packed_ids(shape, count, shuffled=False):

@@ -36,6 +36,7 @@ SUITES = {
         windows.random_shapes,
         windows.long_windows,
         lines.plain_lines,
+        lines.random_lines,
         filters.images,
         filters.series,
         medians.medians,
@@ -66,7 +67,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
     parser.add_argument("--quick", action="store_true", help="time the first rows once, as a check")
-    parser.add_argument("--seed", type=int, default=0, help="picks the `random_shapes`")
+    parser.add_argument("--seed", type=int, default=0, help="picks the random shapes")
     parser.add_argument(
         "--charts", type=Path, metavar="FOLDER", help="draw `networks` and `shapes` (matplotlib)"
     )
