@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,6 +30,21 @@ def test_value_and_gradients(p):
     along_p = expected(X, p + 1e-4, MASK) - expected(X, p - 1e-4, MASK)
     assert_allclose(np.vdot(np.asarray(by_x), step), along_x.sum() / 2, rtol=1e-3)
     assert_allclose(by_p, along_p.sum() / 2e-4, rtol=1e-3)
+
+
+def test_a_traced_exponent_at_every_scale():
+    def total(x, p):
+        y = jaxpool.gem_pool(x, (1, 2), p, mask=MASK)
+        return y.sum(), y
+
+    run = jax.jit(jax.grad(total, has_aux=True))
+    for scale, p in itertools.product([1e-4, 1, 1e12, 1e30], [1e-4, 0.04, 3, 30]):
+        x = (abs(X) + 0.1) * np.float32(scale)
+        slope, y = run(x, np.float32(p))
+        mean = expected(x, p, MASK)
+        share = MASK[..., None] / MASK.sum((1, 2))[:, None, None, None]
+        assert_allclose(y, mean, rtol=3e-5)
+        assert_allclose(slope, share * (x / mean[:, None, None]) ** (p - 1), 1e-3, 1e-30)
 
 
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])

@@ -202,6 +202,17 @@ def test_the_gradient_behind_a_producer_is_that_of_the_finished_array(way):
     equal(found, by_sorting(np.asarray(cells), geometry, None, 0.5, "linear", ones)[1])
 
 
+@pytest.mark.parametrize(("shape", "window"), [((1, 9, 20, 3), (3, 3)), ((9, 40, 2), (15,))])
+def test_stride_1_with_few_channels(shape, window):
+    rng, ones = np.random.default_rng(0), (1,) * len(window)
+    pads = [(size // 2, size + 1) for size in window]
+    geometry, _ = reference.sliding(
+        shape, range(1, len(shape) - 1), window, ones, pads, ones, False
+    )
+    pool = partial(jaxpool.quantile_pool, pool_size=window, strides=1, padding=pads)
+    check(pool, tied(rng, shape), geometry, None, 0.5, "linear", "alone", rng)
+
+
 def test_a_batch_in_uneven_chunks(monkeypatch):
     monkeypatch.setattr(chunks, "_FEWEST_CHUNKED_CELLS", 0)
     rng, shape = np.random.default_rng(0), (9, 80)
