@@ -19,8 +19,8 @@ from jaxpool._backends.plan import are_neighbours, has_long_rows, row_length
 from jaxpool._geometry.sizes import ceil_div
 from jaxpool._geometry.spans import Sliding, input_shape, output_shape
 
-# The rows that one fold combines: few passes, yet each stream stays in the prefetcher.
-_FOLDS = 8
+# The rows that one fold may combine, best first: few passes, yet few streams to prefetch.
+_FOLDS = (8, 7, 9, 10, 6, 11, 12, 13, 5, 4)
 # A running sum loses digits as it grows, so a longer axis is folded first.
 _LONGEST_RUN = 4096
 
@@ -28,7 +28,9 @@ _LONGEST_RUN = 4096
 @dataclass(frozen=True)
 class CpuWholeAxisPasses(WholeAxisPasses):
     def reduce(self, x: Array, op: Op) -> Array:
-        folds = jnp.issubdtype(x.dtype, jnp.integer) or has_long_rows(x.shape, self.spans[-1].dim)
+        cells, dim = math.prod(span.size for span in self.spans), self.spans[-1].dim
+        evenly = has_long_rows(x.shape, dim) and cells % _folds(cells) == 0
+        folds = evenly or jnp.issubdtype(x.dtype, jnp.integer)
         return self._reduced(x, op) if folds else super().reduce(x, op)
 
     def add(self, x: Array, dtype: DTypeLike, finish: Elementwise) -> Array:
@@ -80,7 +82,7 @@ class CpuWholeAxisPasses(WholeAxisPasses):
         return x.reshape(shape)
 
     def _fold(self, x: Array, dim: int, op: Op) -> Array:
-        width = ceil_div(x.shape[dim], _FOLDS)
+        width = ceil_div(x.shape[dim], _folds(x.shape[dim]))
         shape, taps = (*x.shape[:dim], width, *x.shape[dim + 1 :]), ceil_div(x.shape[dim], width)
         if has_long_rows(x.shape, dim):
             x, fold = lax.collapse(x, dim + 1), Sliding(dim, x.shape[dim], width, taps, taps)
@@ -90,3 +92,8 @@ class CpuWholeAxisPasses(WholeAxisPasses):
         parts = slices.read(x, [fold], jnp.asarray, identity(op, x.dtype))
         folded = reduce(lax.add, parts) if op == "add" else best_of(parts, op)
         return in_one_loop(self.backend, folded)[0].reshape(shape)
+
+
+def _folds(size: int) -> int:
+    """A fold that leaves rows over must pad them, which halves its speed."""
+    return next((count for count in _FOLDS if size % count == 0), _FOLDS[0])
