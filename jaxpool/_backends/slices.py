@@ -12,8 +12,11 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxpool._backends.arithmetic import Elementwise, accumulator, identity
 from jaxpool._backends.taps import NO_WINNER, along, count_to, every_tap, every_window, tap_share
-from jaxpool._geometry.sizes import ceil_div
+from jaxpool._geometry.sizes import ceil_div, may_exceed
 from jaxpool._geometry.spans import Sliding
+
+# For so few cells, one loop costs less than the three steps of a copy.
+_MOST_TESTED_CELLS = 2**13
 
 
 def _reach(span: Sliding, tap: int) -> tuple[int, int, int]:
@@ -126,7 +129,10 @@ def with_stored_padding(
 
 
 def between(x: Array, dim: int, lengths: tuple[int, int], fill: ArrayLike) -> Array:
-    """Pads one axis by copying, where `lax.pad` would test the position of each cell."""
+    """Stores `x` with one axis padded. It copies, where `lax.pad` tests each cell's position."""
+    if not may_exceed(x.size, _MOST_TESTED_CELLS):
+        pads = [(*lengths, 0) if d == dim else (0, 0, 0) for d in range(x.ndim)]
+        return lax.optimization_barrier(lax.pad(x, np.asarray(fill, x.dtype), pads))
     shapes = [(*x.shape[:dim], n, *x.shape[dim + 1 :]) for n in lengths]
     # If XLA could see that these are constants, it would make this a `pad` again.
     low, high = lax.optimization_barrier([jnp.full_like(x, fill, shape=each) for each in shapes])
