@@ -106,5 +106,5 @@ class Backend(ABC):
         return x
 
     def store(self, *arrays: Array) -> Sequence[Array]:
-        """Computes arrays of one shape in a single pass, and keeps them from being recomputed."""
+        """Computes arrays of one shape in a single pass. One alone may fuse into its user."""
         return lax.optimization_barrier(arrays) if len(arrays) > 1 else arrays

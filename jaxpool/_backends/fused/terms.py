@@ -28,7 +28,7 @@ class WindowTerms(Terms):
     runs: Runs | None = None
 
     def reduce(self, cells: Tree, op: Op, term: Term, *windows: Tree) -> Array:
-        return self.together(cells, lambda reduce: reduce(op, term, *windows))
+        return _stored_reduction(self, cells, op, term, windows)
 
     def together(self, cells: Tree, function: Callable[[Reduce], Tree]) -> Tree:
         return stored_together(self.passes.backend, function(partial(over_taps, self._taps(cells))))
@@ -94,7 +94,7 @@ class WholeAxisTerms(Terms):
 
     def reduce(self, cells: Tree, op: Op, term: Term, *windows: Tree) -> Array:
         if self._has_few_cells:
-            return self.together(cells, lambda reduce: reduce(op, term, *windows))
+            return _stored_reduction(self, cells, op, term, windows)
         terms = on_every_cell(term(cells, *windows), self.passes.spans)
         return self.passes.add_terms(terms) if op == "add" else self.passes.reduce(terms, op)
 
@@ -113,6 +113,12 @@ class WholeAxisTerms(Terms):
         first, *others = self.passes.spans
         few = not others and not first.symbolic and first.size <= MOST_TAPS
         return few and self.passes.backend.rearranges
+
+
+def _stored_reduction(terms: Terms, cells: Tree, op: Op, term: Term, windows: Tree) -> Array:
+    """It may be a scale or a centre, which XLA must not round anew for each of its users."""
+    found = terms.together(cells, lambda reduce: reduce(op, term, *windows))
+    return lax.optimization_barrier(found)
 
 
 def taps_along(cells: Tree, dim: int, starts: Sequence[int], count: int, step: int) -> list[Tree]:
