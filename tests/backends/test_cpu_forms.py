@@ -31,6 +31,7 @@ CASES = {
     "windows without a cell": ("lines", (9, 6, 9, 2), 2, 1, (3, 4), 1),
     "strided windows without a cell": ("lines", (9, 6, 38, 1), 3, 2, (5, 4), 1),
     "few blocks": ("lines", (1, 3, 700, 1), 3, 1, (1, 1), 1),
+    "padding that is copied": ("lines", (1, 3, 3000, 1), 3, 1, (1, 1), 1),
     "a stride in step": ("lines", (16, 32, 32, 1), 3, 2, (1, 1), 1),
     "a stride on an odd line": ("lines", (3, 9, 37, 1), 3, 2, (1, 1), 1),
     "a phase without a tap": ("lines", (3, 9, 70, 1), 2, 4, (1, 1), 2),
