@@ -33,6 +33,11 @@ class Backend(ABC):
         """Whether it pays to gather cells and to reshape pooled axes."""
         return not self.sharded
 
+    @property
+    def branches_cheaply(self) -> bool:
+        """Whether a step may depend on the data. On an accelerator, the host would wait for it."""
+        return False
+
     def gathers_rows(self, shape: Shape, dim: int) -> bool:
         """Whether a gather along `dim` is so cheap that it can run in the loop of a pool."""
         return self.rearranges

@@ -77,6 +77,12 @@ class Domain(ABC):
             return self.real if self.mask is None else self.mask
         return self.mask & self.real
 
+    @property
+    def is_gathered(self) -> bool:
+        """Whether cells were moved to where the strided windows of their own example lie."""
+        strided = any(isinstance(axis, Sliding) and axis.stride > 1 for axis in self.axes)
+        return strided and self.sizes is not None
+
     def masked(self, x: Array, op: Op = "add") -> Array:
         """`x`, with the identity of `op` in the cells that do not count."""
         return x if (keep := self.keep) is None else jnp.where(keep, x, identity(op, x.dtype))

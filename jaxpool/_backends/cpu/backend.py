@@ -32,6 +32,10 @@ _LITTLE_WORK = 1024
 
 @dataclass(frozen=True)
 class Cpu(Fused):
+    @property
+    def branches_cheaply(self) -> bool:
+        return not self.sharded
+
     def gathers_rows(self, shape: Shape, dim: int) -> bool:
         return self.rearranges and has_long_rows(shape, dim)
 
@@ -50,7 +54,7 @@ class Cpu(Fused):
     def attempt(
         self, shortcut: Shortcut, cells: Tree, grouping: Grouping, careful: Callable[[], Tree]
     ) -> Tree:
-        if self.sharded:
+        if not self.branches_cheaply:
             return careful()
         return shortcuts.attempt(self, shortcut, cells, grouping, careful)
 

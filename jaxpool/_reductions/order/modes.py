@@ -61,6 +61,8 @@ def _of_taps(network: Network, kept: Array) -> tuple[Array, Array]:
 
 def _of_many(counter: Counter, kept: Array) -> Array:
     if isinstance(counter, RowCounter):
+        if not counter.backend.branches_cheaply:
+            return _of_sorted_rows(counter, kept)
         best, undecided = _label_by_label(counter, kept, gives_up=True)
         return lax.cond(undecided, lambda: _of_sorted_rows(counter, kept), lambda: best)
     if isinstance(counter, SegmentCounter):
@@ -99,11 +101,11 @@ def _label_by_label(counter: Counter, kept: Array, gives_up: bool) -> tuple[Arra
         _, _, counted, _, most = state
         return jnp.any(kept - counted > most)
 
-    def goes_on(state: State) -> Array:
+    def undecided_and_on_pace(state: State) -> Array:
         tried, _, counted, _, _ = state
         done = jnp.mean(jnp.where(kept > 0, counted / kept.clip(1), 1))
         on_pace = tried <= _FIRST_LABELS + (done * _MOST_COUNTED_LABELS).astype(np.int32)
-        return undecided(state) & on_pace if gives_up else undecided(state)
+        return undecided(state) & on_pace
 
     def count_label(state: State) -> State:
         tried, label, counted, best, most = state
@@ -114,5 +116,5 @@ def _label_by_label(counter: Counter, kept: Array, gives_up: bool) -> tuple[Arra
     least = counter.least()
     zeros = jnp.zeros_like(least, np.int32)
     start = jnp.int32(0), least, zeros, least, zeros
-    end = lax.while_loop(goes_on, count_label, start)
+    end = lax.while_loop(undecided_and_on_pace if gives_up else undecided, count_label, start)
     return end[3], undecided(end)

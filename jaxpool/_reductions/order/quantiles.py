@@ -57,8 +57,9 @@ class Quantiles(Kernel):
 
     def run(self, backend: Backend, x: Array, selection: Selection) -> Array:
         def values(search: Search, counts: Array | None) -> list[Array]:
-            keys = search.keys_at(self.positions(selection, counts))
-            return self.from_keys(keys, x.dtype, selection, counts)
+            positions = self.positions(selection, counts)
+            keys = search.keys_at(positions)
+            return _unless_empty(self.of_keys(keys, x.dtype, positions), counts, 0)
 
         return jnp.stack(answer(values, backend, x, selection))
 
@@ -71,22 +72,16 @@ class Quantiles(Kernel):
         if not is_float(x.dtype):
             return super().inline(x, selection)
         _, numbers = _WithCells(self)(lax.stop_gradient(x), selection)
-        return self.from_cells(_between, x, numbers, selection)
+        return self.of_cells(_between, x, numbers, selection)
 
     def positions(self, selection: Selection, counts: Array | None) -> list[Position]:
         dtype = accumulator(mean_dtype(self.dtype))
         return [rule.position(selection.volume, counts, dtype) for rule in self.rules]
 
-    def from_keys(
-        self, keys: Sequence[Array], dtype: np.dtype, selection: Selection, counts: Array | None
-    ) -> list[Array]:
-        cells, positions = (
-            [from_keys(key, dtype) for key in keys],
-            self.positions(selection, counts),
-        )
-        return _unless_empty(self._interpolated(_between, cells, positions), counts, 0)
+    def of_keys(self, keys: list[Array], dtype: np.dtype, positions: list[Position]) -> list[Array]:
+        return self._interpolated(_between, [from_keys(key, dtype) for key in keys], positions)
 
-    def from_cells(
+    def of_cells(
         self, between: Interpolation, x: Array, numbers: Sequence[Array], selection: Selection
     ) -> Array:
         cells = _read(x.astype(accumulator(x.dtype)), numbers, selection)
@@ -140,8 +135,9 @@ class _WithCells(Kernel):
 
     def run(self, backend: Backend, x: Array, selection: Selection) -> tuple[Array, list[Array]]:
         def cells(search: Search, counts: Array | None) -> list[Array]:
-            keys, numbers = search.cells_at(self.quantiles.positions(selection, counts))
-            values = self.quantiles.from_keys(keys, x.dtype, selection, counts)
+            positions = self.quantiles.positions(selection, counts)
+            keys, numbers = search.cells_at(positions)
+            values = _unless_empty(self.quantiles.of_keys(keys, x.dtype, positions), counts, 0)
             return values + _unless_empty(numbers, counts, NO_WINNER)
 
         # Keys are compared with the one that was found, so XLA must not compute `x` twice.
@@ -153,7 +149,7 @@ class _WithCells(Kernel):
         self, x: Array, tangent: Array, selection: Selection
     ) -> tuple[tuple[Array, list[Array]], Array]:
         values, numbers = self(x, selection)
-        pooled = self.quantiles.from_cells(_tangent_between, tangent, numbers, selection)
+        pooled = self.quantiles.of_cells(_tangent_between, tangent, numbers, selection)
         return (values, numbers), pooled
 
 

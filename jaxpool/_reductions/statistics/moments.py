@@ -29,9 +29,6 @@ _FURTHEST_PLAIN_MEAN = 32
 
 
 def variance(x: Array, domain: Domain, ddof: int, root: bool) -> Array:
-    if domain.sizes is not None and any(getattr(axis, "stride", 1) > 1 for axis in domain.axes):
-        # Ragged examples were gathered, which inside so long a loop XLA:CPU would leave scalar.
-        x = lax.optimization_barrier(x)
     floats, dtype = as_real_floats(x)
     rounds = jnp.issubdtype(x.dtype, jnp.integer) and x.itemsize >= floats.itemsize
     weighted = domain.weights is not None

@@ -18,6 +18,7 @@ from jaxpool._backends.terms import Grouping, Reduce, Term, spans_of
 from jaxpool._backends.trees import Tree
 from jaxpool._geometry.spans import output_shape
 from jaxpool._reductions.domain import Domain
+from jaxpool._reductions.gathering.copies import Materialize
 from jaxpool._reductions.statistics.base import Statistic, Summary
 from jaxpool._reductions.terms import GroupKernel, partial_jvp, reduce_terms
 
@@ -29,6 +30,9 @@ def evaluate(statistic: Statistic, x: Array, domain: Domain, *parameters: Array)
     """The statistic of each window."""
     if domain.keep is not None:
         x = jnp.where(domain.keep, x, jnp.asarray(statistic.neutral, x.dtype))
+    if statistic.purpose == "moments" and domain.is_gathered:
+        # XLA:CPU would gather inside their long loop, and then leave it scalar.
+        x = Materialize()(x)
     weights = domain.weights
     if weights is None and not statistic.ignores_neutral:
         weights = jnp.ones((1,) * x.ndim, bool) if domain.keep is None else domain.keep
