@@ -8,9 +8,11 @@ from jax.typing import ArrayLike
 
 from jaxpool._geometry.arguments import Shape, Sizes
 from jaxpool._geometry.boxes import BoxGrid, box_grid, pyramid_grid
+from jaxpool._ops.dispatch import public
 from jaxpool._reductions.boxes.dispatch import pool_boxes
 
 
+@public
 def roi_pool(
     inputs: ArrayLike,
     boxes: ArrayLike,
@@ -48,6 +50,7 @@ def roi_pool(
     return pool_boxes("roi_pool", [inputs], boxes, batch_indices, describe)
 
 
+@public
 def roi_align(
     inputs: ArrayLike,
     boxes: ArrayLike,
@@ -97,6 +100,7 @@ def roi_align(
     return pool_boxes("roi_align", [inputs], boxes, batch_indices, describe)
 
 
+@public
 def multiscale_roi_align(
     inputs: Sequence[ArrayLike],
     boxes: ArrayLike,

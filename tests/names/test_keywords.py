@@ -27,6 +27,9 @@ SHARED = {"mask", "lengths", "segment_ids", "num_segments", "weights", "min_coun
         (jaxpool.global_avg_pool2d, "keepdim", "keepdims"),
         (jaxpool.max_unpool, "outputsize", "output_size"),
         (jaxpool.var_pool, "weight", "weights"),
+        (jaxpool.roi_align, "size", "output_size"),
+        (jaxpool.roi_pool, "layout", "data_format"),
+        (jaxpool.multiscale_roi_align, "spatial_scale", "spatial_scales"),
         (flax_compat.max_pool, "kernel_size", "window_shape"),
     ],
 )
