@@ -6,7 +6,8 @@ A plan depends on the geometry alone, so its winners are the same arrays on ever
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from functools import cache
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,8 @@ from jaxpool._geometry.spans import Binned, Sliding, Span, output_shape, without
 
 # Up to here, reading every tap costs less than the extra pass of a second stage.
 MOST_TAPS = 13
-# A longer window takes stages of about this many taps, unless a stage stores several arrays.
-_LEVEL_TAPS = 8
+# What a pass over memory costs, in taps. One for "moments" stores several arrays.
+_PASS_COST: dict[Purpose, int] = {"sum": 6, "moments": 14, "extreme": 6, "winners": 6}
 # A 3x3x3 window. Its winner still fits a byte, and its program compiles quickly.
 MOST_JOINT_TAPS = 27
 # The float32 lanes of a 256-bit register.
@@ -33,6 +34,7 @@ LONG_ROW = 64
 
 # "moments" are sums that store several arrays between stages.
 type Purpose = Literal["sum", "moments", "extreme", "winners"]
+_DISJOINT = ("sum", "moments")
 
 
 @dataclass(frozen=True)
@@ -164,19 +166,37 @@ def _stages(span: Located, purpose: Purpose) -> list[Any]:
     tile = max(factor for factor in range(1, MOST_TAPS + 1) if shared % factor == 0)
     if tile > 1:
         return _tiled(span, tile, purpose)
-    levels = math.ceil(math.log(span.window, MOST_TAPS if purpose == "moments" else _LEVEL_TAPS))
-    even, disjoint = span.window ** (1 / levels), purpose in ("sum", "moments")
-    # A remainder widens the inner window of a max, and takes a stage of its own in a sum.
-    remainder_cost = MOST_TAPS if disjoint else 1
-    taps = min(
-        range(max(math.ceil(even) // 2, 2), MOST_TAPS + 1),
-        key=lambda n: span.window % n * remainder_cost + abs(n - even),
-    )
-    if disjoint and (rest := span.window % taps):
+    taps = _cheapest_split(span.window, purpose).taps
+    if purpose in _DISJOINT and (rest := span.window % taps):
         head = replace(span, window=span.window - rest)
         tail = replace(span, window=rest, low=span.low - head.window * span.dilation)
         return [DisjointParts((_stages(head, purpose), _stages(tail, purpose)))]
     return _nested(span, taps, span.window // taps, purpose)
+
+
+class _Split(NamedTuple):
+    cost: int
+    taps: int
+
+
+@cache
+def _cheapest_split(window: int, purpose: Purpose) -> _Split:
+    """The taps of the outermost stage, and the cost of all stages.
+
+    Taps that are left over widen the inner window of a max. In a sum they take a pass of their own.
+    """
+
+    def split(taps: int) -> _Split:
+        inner, rest = divmod(window, taps)
+        if purpose not in _DISJOINT:
+            inner, rest = inner + rest, 0
+        cost = a_pass + taps + _cheapest_split(inner, purpose).cost
+        return _Split(cost + (a_pass + rest + 1 if rest else 0), taps)
+
+    a_pass = _PASS_COST[purpose]
+    if window <= MOST_TAPS:
+        return _Split(a_pass + window, window)
+    return min(map(split, range(2, min(MOST_TAPS, window // 2) + 1)))
 
 
 def _nested(span: Sliding, taps: int, spacing: int, purpose: Purpose) -> list[Any]:
