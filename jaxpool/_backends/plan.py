@@ -86,14 +86,16 @@ def are_neighbours(spans: Sequence[Located]) -> bool:
 
 
 def needs_lanes(spans: Sequence[Located], shape: Shape) -> bool:
-    """Whether overlapping, strided windows leave no long loop but the one across planes."""
+    """Whether strided windows leave no long loop but the one across planes."""
     last, planes = spans[-1], math.prod(shape[: spans[0].dim])
     if not isinstance(planes, int) or planes < _FEWEST_PLANES or not are_neighbours(spans):
         return False
-    if all(span.overlap == 1 for span in spans) or (isinstance(last, Sliding) and last.stride == 1):
+    if isinstance(last, Sliding) and last.stride == 1:
         return False
     if (row := row_length(shape, last.dim)) > 1:
         return not fills_vectors(row)
+    if all(span.overlap == 1 for span in spans):
+        return False
     # Lines that are a whole number of strides can be joined, which pays from one vector on.
     in_step = isinstance(last, Sliding) and last.size == last.out * last.stride
     return last.out < (VECTOR if in_step else SHORTEST_LOOP)
@@ -218,6 +220,9 @@ def _chained(inner: Sliding, outer: Sliding, purpose: Purpose) -> list[Any]:
     needed = (outer.out - 1) * outer.stride + outer.extent
     first = min(max(ceil_div(inner.low - inner.extent + 1, inner.stride), 0), needed - 1)
     stop = max(min(ceil_div(inner.size + inner.low, inner.stride), needed), first + 1)
+    if purpose == "moments" and needed <= 2 * inner.size:
+        # Padding the several arrays of a summary would cost more than storing empty windows.
+        first, stop = 0, needed
     inner = replace(inner, out=stop - first, low=inner.low - first * inner.stride)
     outer = replace(outer, size=inner.out, low=first)
     return _stages(inner, purpose) + _stages(outer, purpose)
