@@ -97,8 +97,8 @@ class TermReduction(GroupKernel):
         self, operands: Operands, tangents: Operands, grouping: Grouping
     ) -> tuple[Array, Array]:
         def term(cell: Tree, window: Tree, window_tangent: Tree) -> Array:
-            primals, moving = (cell[0], window), (cell[1], window_tangent)
-            return partial_jvp(lambda both: self.term(both[0], *both[1]), primals, moving)[1]
+            primals, tangents = (cell[0], window), (cell[1], window_tangent)
+            return partial_jvp(lambda both: self.term(both[0], *both[1]), primals, tangents)[1]
 
         cells, windows = zip(operands, tangents, strict=True)
         return self(operands, grouping), replace(self, term=term)((cells, windows), grouping)

@@ -13,7 +13,13 @@ from jaxpool._backends.base import Backend
 from jaxpool._backends.cpu.loops import in_one_loop
 from jaxpool._backends.cpu.ordering import if_won
 from jaxpool._backends.cpu.rows import as_rows
-from jaxpool._backends.plan import MOST_JOINT_TAPS, SmallWindows, fills_vectors, row_length
+from jaxpool._backends.plan import (
+    LONG_ROW,
+    MOST_JOINT_TAPS,
+    SmallWindows,
+    fills_vectors,
+    row_length,
+)
 from jaxpool._backends.taps import (
     NO_TAP,
     NO_WINNER,
@@ -60,7 +66,10 @@ def transpose(
         cells = if_won(cells, jnp.expand_dims(as_rows(winner, spans), tap_dims), numbers)
     lengths = dict(zip(tap_dims, windows, strict=True))
     shape = [lengths.get(dim, size) for dim, size in enumerate(cells.shape)]
-    (cells,) = in_one_loop(backend, jnp.broadcast_to(cells.astype(dtype), shape))
+    cells = jnp.broadcast_to(cells.astype(dtype), shape)
+    # Long rows vectorize in any loop, so the next step, such as a ReLU's gradient, may make them.
+    if row_length(values.shape, spans[-1].dim) < LONG_ROW:
+        (cells,) = in_one_loop(backend, cells)
     covered = [replace(span, size=span.out * span.window) for span in spans]
     cells = cells.reshape(input_shape(values.shape, covered))
     spare = {span.dim: -span.overhang for span in spans}

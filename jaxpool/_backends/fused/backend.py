@@ -69,7 +69,8 @@ class Fused(Backend):
         (first, first_tap), *later = winners.steps()
         dtype = cotangent.dtype
         for stage, tap in reversed(later):
-            cotangent = self.passes(stage).transpose(cotangent, tap, accumulator(dtype))
+            cells = self.passes(stage).transpose(cotangent, tap, accumulator(dtype))
+            cotangent = self.materialize(cells)
         return self.passes(first).transpose(cotangent, first_tap, dtype)
 
     def indices(self, winners: Winners) -> Array:
@@ -168,7 +169,10 @@ class Fused(Backend):
         stage, *later = stages
         wide = accumulator(dtype)
         if later:
-            cotangent, scale = self._transpose_sums(cotangent, later, wide, scale), None
+            cotangent, scale = (
+                self.materialize(self._transpose_sums(cotangent, later, wide, scale)),
+                None,
+            )
         if not isinstance(stage, DisjointParts):
             return self.passes(stage).transpose(cotangent, None, dtype, scale)
         parts = (self._transpose_sums(cotangent, part, wide, scale) for part in stage.parts)

@@ -74,7 +74,7 @@ def _value_and_tangent(
 ) -> tuple[Array, Array]:
     """The tangent of the input follows the slopes. JAX derives those of weights and parameters."""
     (cells, parameters), grouping = primals
-    moving, moving_parameters = jax.tree.map(
+    d_cells, d_parameters = jax.tree.map(
         lambda tangent: None if isinstance(tangent, SymbolicZero) else tangent, tangents[0]
     )
 
@@ -82,12 +82,12 @@ def _value_and_tangent(
         summary, steps = _steps(statistic, operands, grouping)
         return statistic.value(summary, *operands[1]), (summary, steps)
 
-    others = moving._replace(origin=(None, *moving.origin[1:])), moving_parameters
+    others = d_cells._replace(origin=(None, *d_cells.origin[1:])), d_parameters
     if jax.tree.leaves(others):
         (result, (summary, steps)), (tangent, _) = partial_jvp(value, primals[0], others)
     else:
         (result, (summary, steps)), tangent = value(primals[0]), None
-    if (dx := moving.origin[0]) is None:
+    if (dx := d_cells.origin[0]) is None:
         return result, tangent
 
     def merge(sums: Sequence[Array], _: Grouping) -> Sequence[Array]:
