@@ -11,7 +11,7 @@ import lines
 import peers
 import ragged
 import statistics_and_borders
-from cases import NETWORKS
+from cases import NETWORKS, drawn
 from timing import OURS, SETTINGS, dimensions, geometric_mean, pair, print_table, with_backward
 
 # The CPU's batches, times this, are those of training on a GPU.
@@ -33,9 +33,9 @@ def _times(estimates):
     return pair(*(each.microseconds for each in estimates))
 
 
-def _network_rows():
+def _layer_rows(cases):
     speedups = []
-    for case in NETWORKS[SETTINGS.rows]:
+    for case in cases[SETTINGS.rows]:
         shape, flax = (BATCH_FACTOR * case.shape[0], *case.shape[1:]), peers.flax_pool(case)
         ours = _estimates(case.pool, shape)
         # Flax widens an average that leaves its padding out, which would count against it.
@@ -129,11 +129,22 @@ def _line_rows():
     yield dict.fromkeys(row, "") | {"Pool": "**Geometric mean**", "× line": total}
 
 
-def gpu_model():
+def _is_available():
     if not h100.AVAILABLE:
         print("\nThe GPU model needs the `gpu-model` extra.")
+    return h100.AVAILABLE
+
+
+def random_gpu_model():
+    if _is_available():
+        title = f"Shapes drawn from seed {SETTINGS.seed}, modelled H100 microseconds"
+        print_table(title, _layer_rows(drawn(SETTINGS.seed, 8)))
+
+
+def gpu_model():
+    if not _is_available():
         return
-    print_table("Network layers, modelled H100 microseconds", _network_rows())
+    print_table("Network layers, modelled H100 microseconds", _layer_rows(NETWORKS))
     print_table("Beside the plain line of JAX, modelled H100 microseconds", _line_rows())
     print_table("Window length, modelled H100 microseconds", _length_rows())
     print_table("Other pools, modelled H100 microseconds", _other_rows())

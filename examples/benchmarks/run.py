@@ -39,6 +39,8 @@ SUITES = {
         lines.random_lines,
         filters.images,
         filters.series,
+        filters.random_images,
+        filters.random_series,
         medians.medians,
         medians.order_statistics,
         sweep.shapes,
@@ -56,6 +58,7 @@ SUITES = {
         growth.sizes,
         back_ends.back_ends,
         gpu_model.gpu_model,
+        gpu_model.random_gpu_model,
         networks.accelerate_gpu_model,
     )
 }
