@@ -169,10 +169,8 @@ class Fused(Backend):
         stage, *later = stages
         wide = accumulator(dtype)
         if later:
-            cotangent, scale = (
-                self.materialize(self._transpose_sums(cotangent, later, wide, scale)),
-                None,
-            )
+            cells = self._transpose_sums(cotangent, later, wide, scale)
+            cotangent, scale = self.materialize(cells), None
         if not isinstance(stage, DisjointParts):
             return self.passes(stage).transpose(cotangent, None, dtype, scale)
         parts = (self._transpose_sums(cotangent, part, wide, scale) for part in stage.parts)
