@@ -86,16 +86,14 @@ def are_neighbours(spans: Sequence[Located]) -> bool:
 
 
 def needs_lanes(spans: Sequence[Located], shape: Shape) -> bool:
-    """Whether strided windows leave no long loop but the one across planes."""
+    """Whether overlapping, strided windows leave no long loop but the one across planes."""
     last, planes = spans[-1], math.prod(shape[: spans[0].dim])
     if not isinstance(planes, int) or planes < _FEWEST_PLANES or not are_neighbours(spans):
         return False
-    if isinstance(last, Sliding) and last.stride == 1:
+    if all(span.overlap == 1 for span in spans) or (isinstance(last, Sliding) and last.stride == 1):
         return False
     if (row := row_length(shape, last.dim)) > 1:
         return not fills_vectors(row)
-    if all(span.overlap == 1 for span in spans):
-        return False
     # Lines that are a whole number of strides can be joined, which pays from one vector on.
     in_step = isinstance(last, Sliding) and last.size == last.out * last.stride
     return last.out < (VECTOR if in_step else SHORTEST_LOOP)

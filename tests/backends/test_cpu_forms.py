@@ -37,7 +37,7 @@ CASES = {
     "a phase without a tap": ("lines", (3, 9, 70, 1), 2, 4, (1, 1), 2),
     "small planes, strided": ("lanes", (24, 13, 13, 1), 3, 2, (0, 0), 1),
     "spare lanes": ("lanes", (19, 8, 9, 3), 3, 2, (1, 1), 1),
-    "tiles of short rows": ("lanes", (19, 7, 9, 6), 2, 2, (0, 1), 1),
+    "tiles of short rows": ("tiles", (19, 7, 9, 6), 2, 2, (0, 1), 1),
     "tiles of vectors": ("tiles", (4, 8, 12, 16), 2, 2, (0, 0), 1),
     "tiles of long rows": ("tiles", (2, 4, 6, 64), 2, 2, (0, 0), 1),
     "tiles that leave cells over": ("tiles", (40, 7, 11, 1), 3, 3, (0, 0), 1),

@@ -112,8 +112,7 @@ class CpuWindowPasses(WindowPasses):
             cotangent, scale = self.backend.materialize(scaled(cotangent, scale)), None
         if not self._unsharded or not are_neighbours(self.spans):
             return self.backend.materialize(super().transpose(cotangent, winner, dtype, scale))
-        only_copies = winner is None and all(span.overlap == 1 for span in self.spans)
-        if not only_copies and (lanes := self._lanes(shape)):
+        if lanes := self._lanes(shape):
             won = None if winner is None else lanes.enter(winner)
             return lanes.leave(self.transpose(lanes.enter(scaled(cotangent, scale)), won, dtype))
         if lines := line_passes(self.backend, self.spans, shape):
