@@ -80,8 +80,8 @@ class Domain(ABC):
     @property
     def is_gathered(self) -> bool:
         """Whether cells were moved to where the strided windows of their own example lie."""
-        strided = any(isinstance(axis, Sliding) and axis.stride > 1 for axis in self.axes)
-        return strided and self.sizes is not None
+        strides = (axis.stride for axis in self.axes if isinstance(axis, Sliding))
+        return self.sizes is not None and any(stride > 1 for stride in strides)
 
     def masked(self, x: Array, op: Op = "add") -> Array:
         """`x`, with the identity of `op` in the cells that do not count."""
