@@ -75,6 +75,10 @@ class Backend(ABC):
         """The transpose of `sums`, for an input of this shape."""
 
     @abstractmethod
+    def running(self, x: Array, dim: int, op: Op, reverse: bool = False) -> Array:
+        """Reduces the integers up to each cell of an axis, or in `reverse` from there on."""
+
+    @abstractmethod
     def reduce_taps[Arrays](
         self, function: Callable[..., Arrays], x: Array, spans: Sequence[Span], *windows: Array
     ) -> Arrays:

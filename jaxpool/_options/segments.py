@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxpool._backends.arithmetic import Op
 from jaxpool._backends.taps import count_along
 from jaxpool._geometry.borders import repeated_cell
 from jaxpool._geometry.filters import Blur
@@ -18,10 +17,11 @@ from jaxpool._geometry.sizes import ceil_div
 from jaxpool._geometry.spans import PooledAxis, Runs, Segments, Sliding
 from jaxpool._geometry.windows import Windows
 from jaxpool._options.view import AxisView, window_sizes
-from jaxpool._reductions.domain import Domain, GroupDomain, WindowDomain
+from jaxpool._reductions.domain import Domain, GroupDomain
 from jaxpool._reductions.dtypes import as_indices
 from jaxpool._reductions.extremes.groups import GroupExtremes
 from jaxpool._reductions.gathering.copies import take
+from jaxpool._reductions.scans import Running
 
 # Windows that overlap more than this are pooled at every cell, where the reduction can do that.
 _MOST_UNFOLDED_OVERLAP = 4
@@ -124,14 +124,15 @@ class Packing:
         """Each cell, as if it were a window."""
         dim, size = self.span.dim, self.span.size
         cells = count_along(size, dim, ids.ndim)
-        first = _running("max", jnp.where(ids != jnp.roll(ids, 1, dim), cells, 0), dim)
-        stop = _running("min", jnp.where(ids != jnp.roll(ids, -1, dim), cells + 1, size), dim)
-        return _Placed(first, stop - first, cells - first)
+        first = Running(dim, "max")(jnp.where(ids != jnp.roll(ids, 1, dim), cells, 0))
+        stops = jnp.where(ids != jnp.roll(ids, -1, dim), cells + 1, size)
+        return _Placed(first, Running(dim, "min", reverse=True)(stops) - first, cells - first)
 
     def _first_windows(self, runs: _Placed) -> tuple[Array, Array]:
-        """For each cell, the windows of all earlier documents, and of its own."""
-        own = self.regions.fit(0, runs.length).out.clip(0)
-        return _running("add", jnp.where(runs.number == 0, own, 0), self.span.dim) - own, own
+        """For each cell, the windows of all earlier documents, and at a last cell of its own."""
+        is_last = jnp.roll(runs.number, -1, self.span.dim) == 0
+        own = jnp.where(is_last, self._windows(runs.number + 1), 0)
+        return Running(self.span.dim, "add")(own) - own, own
 
     def _placed(self, runs: _Placed) -> _Placed:
         """The windows of each document follow those of the one before."""
@@ -139,13 +140,22 @@ class Packing:
             return runs
         dim, out, (earlier, own) = self.span.dim, self.out, self._first_windows(runs)
         slots = Segments(dim, self.span.size, out, jnp.where(own > 0, earlier.clip(max=out), out))
-        first = _running("max", GroupExtremes("max")(runs.first, slots).clip(0), dim)
-        number = count_along(out, dim, first.ndim) - take(earlier, first, dim)
-        return _Placed(first, take(runs.length, first, dim), number)
+        last = GroupExtremes("max")(runs.first + runs.number, slots)
+        last = Running(dim, "max")(last.clip(0))
+        first = take(runs.first, last, dim)
+        number = count_along(out, dim, first.ndim) - take(earlier, last, dim)
+        return _Placed(first, last + 1 - first, number)
+
+    def _windows(self, length: Array) -> Array:
+        return self.regions.fit(0, length).out.clip(0)
 
     def _copies(self, runs: _Placed) -> list[Array]:
         """Where each cell lies among the unfolded windows, if those have no dilation or border."""
-        window, (earlier, own) = self.span.window, self._first_windows(runs)
+        window, earlier, own = (
+            self.span.window,
+            self._first_windows(runs)[0],
+            self._windows(runs.length),
+        )
         last, tap = jnp.divmod(runs.number + self.regions.fit(0, runs.length).low, self._stride)
 
         def copy(back: int) -> Array:
@@ -185,30 +195,25 @@ class Packing:
         tiles = Sliding(
             span.dim, out * span.window, out, span.window, span.window, weights=span.weights
         )
-        taps = _Placed(*(jnp.repeat(each, span.window, span.dim) for each in placed))
-        offsets = count_along(tiles.size, span.dim, runs.first.ndim) % span.window * span.dilation
-        cells = self._start(taps) + offsets
+        dim, fit, start = span.dim, self.regions.fit(0, placed.length), self._start(placed)
+        # Computed inside the loop over the taps or of a pool, these would keep it scalar.
+        start, exists = lax.optimization_barrier((start, self._exists(placed)))
+        by_tap = partial(jnp.expand_dims, axis=dim + 1)
+        cells = by_tap(start) + count_along(span.window, dim + 1, start.ndim + 1) * span.dilation
+        length = by_tap(placed.length)
         if mode:
-            real = cells < taps.length + self.regions.fit(0, taps.length).high
-            cells = repeated_cell(cells, taps.length, mode)
+            real = cells < by_tap(placed.length + fit.high)
+            cells = repeated_cell(cells, length, mode)
         else:
-            real = (cells >= 0) & (cells < taps.length)
-        source, fit = taps.first + cells, self.regions.fit(0, placed.length)
+            real = (cells >= 0) & (cells < length)
+        tables = lax.optimization_barrier((by_tap(placed.first) + cells, real & by_tap(exists)))
+        source, real = (lax.collapse(table, dim, dim + 2) for table in tables)
         copies = [] if mode or span.dilation > 1 or self._overlaps else self._copies(runs)
         return AxisView(
             tiles,
-            partial(take, cells=source, dim=span.dim, copies=copies),
-            lambda positions: take(source, positions, span.dim),
-            # Computed inside the loop of a pool, this would keep it scalar.
-            lax.optimization_barrier(real & self._exists(taps)),
-            window_sizes(span, self._start(placed), placed.length, fit, mode),
-            exists=self._exists(placed),
+            partial(take, cells=source, dim=dim, copies=copies),
+            lambda positions: take(source, positions, dim),
+            real,
+            window_sizes(span, start, placed.length, fit, mode),
+            exists=exists,
         )
-
-
-def _running(op: Op, x: Array, dim: int) -> Array:
-    """The sum or the max up to each cell, or the min from there on."""
-    size = x.shape[dim]
-    span = Sliding(dim, size, size, size, low=0 if op == "min" else size - 1)
-    domain = WindowDomain((span,), ndim=x.ndim)
-    return domain.sums(x, x.dtype) if op == "add" else domain.extremes(x, op)

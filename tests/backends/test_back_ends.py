@@ -17,8 +17,9 @@ from numpy.testing import assert_array_equal
 
 import jaxpool
 from jaxpool import flax_compat, interop, linen
+from jaxpool._reductions.scans import Running
 
-from forms import under
+from forms import BACKENDS, FORMS, under
 from operations import SHAPE, data, energy, over_operations
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
@@ -119,3 +120,15 @@ def test_a_missing_transpose_is_explained():
         jax.linear_transpose(partial(jaxpool.max_pool, pool_size=2, axes=0), x)(x[:2])
     spread = jax.linear_transpose(partial(jaxpool.sum_pool, pool_size=2, axes=0), x)
     assert spread(jnp.array([1.0, 2.0]))[0].tolist() == [1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("form", [*BACKENDS, "mesh"])
+@pytest.mark.parametrize(
+    "op, ufunc, dim, reverse",
+    [("add", np.add, 1, False), ("max", np.maximum, 0, False), ("min", np.minimum, 2, True)],
+)
+def test_a_running_reduction_starts_afresh_in_each_row(form, op, ufunc, dim, reverse):
+    x = np.random.default_rng(0).integers(-99, 99, (2, 3, 17, 40), np.int32)
+    turned = partial(np.flip, axis=dim + 1) if reverse else np.asarray
+    found = FORMS[form](jax.vmap(Running(dim, op, reverse)))(x)
+    assert_array_equal(found, turned(ufunc.accumulate(turned(x), dim + 1)))

@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 
 from jaxpool._backends import reduce_window
 from jaxpool._backends.arithmetic import Op, accumulator, scaled
-from jaxpool._backends.cpu import shortcuts, tiles
+from jaxpool._backends.cpu import scans, shortcuts, tiles
 from jaxpool._backends.cpu.loops import in_one_loop
 from jaxpool._backends.cpu.terms import CpuWholeAxisTerms
 from jaxpool._backends.cpu.whole import CpuWholeAxisPasses
@@ -24,6 +24,8 @@ from jaxpool._backends.taps import NO_TAP, Located
 from jaxpool._backends.terms import Grouping, Shortcut
 from jaxpool._backends.trees import Tree
 from jaxpool._geometry.arguments import Shape
+from jaxpool._geometry.limits import INT32_LIMIT
+from jaxpool._geometry.sizes import may_exceed
 from jaxpool._geometry.spans import PooledAxis, Sliding, Span, output_shape
 
 # JAX runs a `reduce_window` with so few taps in all on the calling thread, which saves a wake-up.
@@ -82,6 +84,11 @@ class Cpu(Fused):
         # The last pass is given the scale itself, to lay it out as its loop runs.
         x = self._add(x, earlier, wide, jnp.asarray) if earlier else x
         return self.window_passes(last.spans).add(x, wide, lambda t: t.astype(dtype), scale)
+
+    def running(self, x: Array, dim: int, op: Op, reverse: bool = False) -> Array:
+        if self.sharded or may_exceed(x.size, INT32_LIMIT):
+            return super().running(x, dim, op, reverse)
+        return scans.running(x, dim, op, reverse)
 
     def place(self, x: Array, indices: Array, spans: Sequence[PooledAxis]) -> Array:
         scatter = partial(super().place, x, indices, spans)

@@ -101,6 +101,11 @@ class Fused(Backend):
     ) -> Array:
         return self._transpose_sums(cotangent, plan(spans, shape, "sum"), cotangent.dtype, scale)
 
+    def running(self, x: Array, dim: int, op: Op, reverse: bool = False) -> Array:
+        size = x.shape[dim]
+        spans = [Sliding(dim, size, size, size, low=0 if reverse else size - 1)]
+        return self.sums(x, spans, x.dtype, None) if op == "add" else self.extremes(x, spans, op)
+
     def reduce_taps[Arrays](
         self, function: Callable[..., Arrays], x: Array, spans: Sequence[Span], *windows: Array
     ) -> Arrays:
