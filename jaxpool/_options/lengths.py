@@ -19,7 +19,7 @@ from jaxpool._geometry.regions import Regions
 from jaxpool._geometry.sizes import ceil_div
 from jaxpool._geometry.spans import PooledAxis, Sliding
 from jaxpool._geometry.windows import Fit, Windows
-from jaxpool._options.view import AxisView, window_sizes
+from jaxpool._options.view import AxisView, unchanged, window_sizes
 from jaxpool._reductions.dtypes import as_indices
 from jaxpool._reductions.gathering.copies import take
 from jaxpool._reductions.gathering.shifts import Shift
@@ -75,8 +75,6 @@ def _with_own_padding(span: Sliding, length: Array, fit: Fit, least: int, most: 
     moved = replace(span, size=span.size + most - least, low=least)
 
     def rearrange(x: Array) -> Array:
-        if most == least:
-            return x
         # A mask may lack the batch axis. An example without cells has no padding rule.
         x = jnp.broadcast_to(x, jnp.broadcast_shapes(x.shape, shift.shape))
         return Shift(span.dim, moved.size, most - least)(x, shift.clip(0, most - least))
@@ -84,7 +82,7 @@ def _with_own_padding(span: Sliding, length: Array, fit: Fit, least: int, most: 
     cells = _positions(moved, length) - shift
     # Inside the loop of a pool, the division in `shift` would keep it scalar.
     real = lax.optimization_barrier((cells >= 0) & (cells < length))
-    return AxisView(moved, rearrange, lambda at: at - shift, real)
+    return AxisView(moved, unchanged if most == least else rearrange, lambda at: at - shift, real)
 
 
 def _with_own_border(span: Sliding, length: Array, fit: Fit, mode: str) -> AxisView:

@@ -133,6 +133,7 @@ def _laid_out(
         mask=None if keep is None else _rearranged(keep, views),
         real=_all_of([view.real for view in views]),
         sizes=_sizes(views),
+        gathered=any(view.real is not None and view.rearrange is not unchanged for view in views),
         min_count=static.min_count,
         fill_value=static.fill_value,
     )

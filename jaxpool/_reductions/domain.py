@@ -17,7 +17,7 @@ from jaxpool._geometry.spans import Adaptive, Binned, PooledAxis, Runs, Segments
 from jaxpool._reductions.dtypes import as_fill
 from jaxpool._reductions.extremes.groups import GroupExtremes, GroupWinners
 from jaxpool._reductions.extremes.kernels import Extremes, window_argmax
-from jaxpool._reductions.sums.kernels import Sums, window_means
+from jaxpool._reductions.sums.kernels import Sums, with_gradient_of_means
 from jaxpool._reductions.terms import reduce_terms
 
 
@@ -31,6 +31,8 @@ class Domain(ABC):
         real: False for the positions that hold no cell of their example.
         sizes: The real cells of each window, without and with its declared padding, where those
             depend on the example.
+        gathered: Whether each example's cells were moved in a way of its own. XLA:CPU leaves a loop
+            scalar that does that and much else.
         weights: A weight per cell, which is 0 wherever a cell is not kept.
         min_count, fill_value: A window that keeps fewer cells gives this.
     """
@@ -39,6 +41,7 @@ class Domain(ABC):
     mask: Array | None = None
     real: Array | None = None
     sizes: tuple[Array, Array] | None = None
+    gathered: bool = False
     weights: Array | None = None
     min_count: int = 1
     fill_value: complex | None = None
@@ -76,12 +79,6 @@ class Domain(ABC):
         if self.mask is None or self.real is None:
             return self.real if self.mask is None else self.mask
         return self.mask & self.real
-
-    @property
-    def is_gathered(self) -> bool:
-        """Whether cells were moved to where the strided windows of their own example lie."""
-        strides = (axis.stride for axis in self.axes if isinstance(axis, Sliding))
-        return self.sizes is not None and any(stride > 1 for stride in strides)
 
     def masked(self, x: Array, op: Op = "add") -> Array:
         """`x`, with the identity of `op` in the cells that do not count."""
@@ -135,7 +132,11 @@ class WindowDomain[Axis: PooledAxis](Domain):
         return Sums(np.dtype(dtype))(x, self._windows, scale)
 
     def means(self, x: Array, dtype: DTypeLike, scale: Array) -> Array:
-        return window_means(x, self._windows, np.dtype(dtype), scale)
+        if self.gathered:
+            means = scaled(self.sums(x, accumulator(dtype)), scale).astype(dtype)
+        else:
+            means = self.sums(x, dtype, scale)
+        return with_gradient_of_means(means, x, self._windows, scale)
 
     def extremes(self, x: Array, op: Op) -> Array:
         return Extremes(op)(self.masked(x, op), self._windows, self.keep)

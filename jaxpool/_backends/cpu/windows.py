@@ -37,6 +37,7 @@ from jaxpool._backends.fused.stages import WindowPasses
 from jaxpool._backends.plan import (
     LONG_ROW,
     SHORTEST_LOOP,
+    VECTOR,
     are_neighbours,
     has_long_rows,
     needs_lanes,
@@ -71,12 +72,12 @@ class CpuWindowPasses(WindowPasses):
     def add(
         self, x: Array, dtype: DTypeLike, finish: Elementwise, scale: Array | None = None
     ) -> Array:
-        if self._is_per_example(scale):
-            # `x` was masked for this pool alone, so its loop can do that.
-            stage, flat = self._flatten(x)
-            return finish(scaled(self._finish(stage._total(flat, dtype), x.shape), scale))
-        stage, flat = self._flatten(unshared(self.backend, x, self.spans, "add"))
+        # With a scale for each example, `x` was masked for this pool alone, which its loop can do.
+        masked = self._is_per_example(scale)
+        stage, flat = self._flatten(x if masked else unshared(self.backend, x, self.spans, "add"))
         total, shape = stage._total(flat, dtype), output_shape(x.shape, self.spans)
+        if masked and stage is not self:
+            return finish(scaled(self._finish(total, x.shape), scale))
         if scale is not None and isinstance(stage, LinePasses):
             total, scale = stage.scaled(total, scale, shape), None
         finished = finish(scaled(total.reshape(shape), scale))
@@ -173,6 +174,9 @@ class CpuWindowPasses(WindowPasses):
             return self, x
         *outer, last = self.spans
         lines = line_passes(self.backend, self.spans, x.shape)
+        if lines and 1 < row_length(x.shape, last.dim) < VECTOR:
+            # In a flat loop, a mask or a bias would cost each tap a division.
+            x = self.backend.materialize(x)
         if lines and math.prod(x.shape[: last.dim]) >= FEWEST_BLOCKS:
             return lines, x.reshape(-1, lines.spans[0].size)
         line = with_rows(last, x.shape)

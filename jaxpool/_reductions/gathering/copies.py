@@ -9,7 +9,7 @@ from jax import Array, ShapeDtypeStruct
 
 from jaxpool._backends.arithmetic import accumulator, transpose_of
 from jaxpool._backends.base import Backend
-from jaxpool._backends.kernel import Kernel, LinearKernel
+from jaxpool._backends.kernel import LinearKernel
 from jaxpool._backends.taps import take_along
 from jaxpool._geometry.arguments import Shape
 from jaxpool._geometry.spans import Segments
@@ -44,19 +44,6 @@ class _Transposed(LinearKernel):
 
     def transposed(self, x: ShapeDtypeStruct) -> LinearKernel:
         return self.kernel
-
-
-class Materialize(Kernel):
-    """`Backend.materialize`, for code that runs before the back end is known."""
-
-    def results(self, x: Array) -> ShapeDtypeStruct:
-        return ShapeDtypeStruct(x.shape, x.dtype)
-
-    def run(self, backend: Backend, x: Array) -> Array:
-        return backend.materialize(x)
-
-    def jvp(self, x: Array, tangent: Array) -> tuple[Array, Array]:
-        return self(x), tangent
 
 
 def take(x: Array, cells: Array, dim: int, copies: Sequence[Array] = ()) -> Array:

@@ -46,9 +46,8 @@ class SumsTranspose(LinearKernel):
         return Sums(x.dtype)
 
 
-def window_means(x: Array, spans: Sequence[Span], dtype: np.dtype, scale: Array) -> Array:
-    """`Sums`, for a `scale` that is one over each window's count."""
-    means = Sums(dtype)(x, spans, scale)
+def with_gradient_of_means(means: Array, x: Array, spans: Sequence[Span], scale: Array) -> Array:
+    """`means` are the `Sums` of `x`, for a `scale` that is one over each window's count."""
     # The rule sits on a function that computes nothing, as `jet` fails inside a `custom_jvp`.
     return with_derivative(
         lambda x, means, *_: means, _transposed_pullback, x, means, tuple(spans), scale
