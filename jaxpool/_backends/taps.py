@@ -61,11 +61,6 @@ def count_along(count: int, dim: int, ndim: int) -> Array:
     return along(lax.iota(np.int32, count), dim, ndim)
 
 
-def running_count(counts: Array, dim: int) -> Array:
-    """Not `cumsum`, whose lowering for a GPU only a GPU's compiler takes on JAX 0.12."""
-    return lax.associative_scan(lax.add, counts.astype(np.int32), axis=dim)
-
-
 def every_tap(spans: Sequence[Located]) -> Iterator[tuple[int, ...]]:
     """The taps of a window in row-major order."""
     return itertools.product(*(range(span.window) for span in spans))

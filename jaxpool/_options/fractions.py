@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxpool._backends.taps import running_count
 from jaxpool._geometry.arguments import flag
 from jaxpool._geometry.fractions import Fraction
 from jaxpool._geometry.sizes import ceil_div
@@ -20,6 +19,7 @@ from jaxpool._reductions.domain import WindowDomain
 from jaxpool._reductions.dtypes import as_array
 from jaxpool._reductions.extremes.pools import extreme
 from jaxpool._reductions.gathering.draws import require_key
+from jaxpool._reductions.scans import Running
 from jaxpool._reductions.sums.pools import average
 
 # The mask and the weights.
@@ -91,7 +91,7 @@ def _tiles(span: Fraction, key: Array | None) -> Binned:
     if key is not None:
         shortest, longer = divmod(span.size, span.out)
         lengths = shortest + (jax.random.permutation(key, span.out) < longer).astype(np.int32)
-        edges = running_count(jnp.pad(lengths, (1, 0)), 0)
+        edges = Running(0, "add")(jnp.pad(lengths, (1, 0)))
     else:
         evenly = np.arange(span.out + 1, dtype=np.int64) * span.size // span.out
         edges = np.asarray(span.edges or evenly, np.int32)

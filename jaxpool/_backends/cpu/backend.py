@@ -112,7 +112,7 @@ class Cpu(Fused):
         """XLA:CPU scatters on one core. Indices that each lie in their own tile spare it that."""
         if self.sharded or not isinstance(indices.size, int) or indices.size <= _LITTLE_WORK:
             return anywhere()
-        if not (under := tiles.under_values(spans)):
+        if not (under := tiles.under_values(spans)) or all(span.window == 1 for span in under):
             return anywhere()
         (taps,) = in_one_loop(self, tiles.taps_of(indices, under))
         at_home = taps.min() != NO_TAP

@@ -11,7 +11,7 @@ from jax import Array, ShapeDtypeStruct, lax
 from jaxpool._backends.arithmetic import is_float
 from jaxpool._backends.base import Backend
 from jaxpool._backends.kernel import Kernel
-from jaxpool._backends.taps import count_along, running_count
+from jaxpool._backends.taps import count_along
 from jaxpool._backends.terms import Grouping, on_every_cell, spans_of
 from jaxpool._geometry.limits import check_growth
 from jaxpool._geometry.sizes import ceil_div
@@ -71,11 +71,11 @@ class _TopCells(Kernel):
         (axis,), floats = spans_of(groups), is_float(scores.dtype)
         dim, size = axis.dim, axis.size
         if isinstance(groups, Segments):
-            cells = _by_sorting(scores, groups, counts, self.k)
+            cells = _by_sorting(backend, scores, groups, counts, self.k)
         elif backend.sharded or not (floats or keep is None):
             # XLA gathers the whole batch for `top_k`, and no integer is left to mark a masked cell.
             ids = jnp.zeros_like(scores, np.int32) if keep is None else (~keep).astype(np.int32)
-            cells = _by_sorting(scores, Segments(dim, size, 1, ids), counts, self.k)
+            cells = _by_sorting(backend, scores, Segments(dim, size, 1, ids), counts, self.k)
         elif floats and size >= _FEWEST_BLOCKS_PER_SLOT * _BLOCK * self.k:
             cells = _in_best_blocks(backend, scores, keep, dim, self.k)
         else:
@@ -112,7 +112,9 @@ def _in_best_blocks(backend: Backend, scores: Array, keep: Array | None, dim: in
     return jnp.expand_dims(jnp.where(slots < k * _BLOCK, take(cells, slots), size), dim)
 
 
-def _by_sorting(scores: Array, segments: Segments, counts: Array, k: int) -> Array:
+def _by_sorting(
+    backend: Backend, scores: Array, segments: Segments, counts: Array, k: int
+) -> Array:
     """The chosen cells, as `(segments, k)` in place of the axis. An empty slot has its size."""
     dim, size = segments.dim, segments.size
     # Each segment ends with its greatest score, NaN above all, and of equal ones with the first.
@@ -120,7 +122,8 @@ def _by_sorting(scores: Array, segments: Segments, counts: Array, k: int) -> Arr
     scores = ~to_keys(-scores) if scores.dtype == np.float32 else scores
     keys = jnp.broadcast_arrays(segments.ids, scores, -count_along(size, dim, scores.ndim))
     order = -lax.sort(tuple(keys), dim, is_stable=False, num_keys=3)[2]
-    stops, counts = (jnp.expand_dims(n, dim + 1) for n in (running_count(counts, dim), counts))
+    stops = backend.running(counts, dim, "add")
+    stops, counts = (jnp.expand_dims(n, dim + 1) for n in (stops, counts))
     slots = count_along(k, dim + 1, scores.ndim + 1)
     ranks = (stops - 1 - slots).clip(0)
     cells = jnp.take_along_axis(jnp.expand_dims(order, dim + 1), ranks, dim, mode="clip")

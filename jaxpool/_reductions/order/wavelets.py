@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpool._backends.taps import along, count_along, running_count, starts
+from jaxpool._backends.taps import along, count_along, starts, take_along
 from jaxpool._geometry.spans import PooledAxis
 from jaxpool._reductions.order.base import every_rank
 from jaxpool._reductions.order.counting import SlidingCounter
@@ -53,26 +53,26 @@ class Wavelet(SlidingCounter):
             bit = (arrays[0] >> (bits - 1 - level).astype(self.keys.dtype)) & 1
             # A sign bit of 1 sorts first.
             is_low = (bit == 0) != ((level == 0) & signed)
-            lows = self._count_before(is_low)
-            before, all_lows = jnp.split(lows, [span.size], span.dim)
+            lows = self._counts(is_low)
+            all_lows = lax.index_in_dim(lows, -1, span.dim)
 
             def moved(cell: Array, lows_before: Array, is_low: Array) -> Array:
                 return jnp.where(is_low, lows_before, all_lows + cell - lows_before)
 
             def followed(query: _Query) -> _Query:
-                first, stop = self._take(lows, query.first), self._take(lows, query.stop)
+                first, stop = self._before(lows, query.first), self._before(lows, query.stop)
                 low = query.rank < stop - first
                 rank = jnp.where(low, query.rank, query.rank - (stop - first))
                 return _Query(moved(query.first, first, low), moved(query.stop, stop, low), rank)
 
-            targets = moved(self._cells, before, is_low)
+            targets = moved(self._cells, lows - is_low.astype(np.int32), is_low)
             axis = PooledAxis(span.dim, span.size, span.size)
             arrays = [self.backend.place(each, targets, [axis]) for each in arrays]
             return arrays, list(map(followed, queries))
 
         first, stop = (self._starts + tap for tap in self.bounds or (0, span.window))
-        nans = self._count_before((self.keys == least_key(self.keys.dtype)) & self.floats)
-        has_nan = self._take(nans, stop) > self._take(nans, first)
+        nans = self._counts((self.keys == least_key(self.keys.dtype)) & self.floats)
+        has_nan = self._before(nans, stop) > self._before(nans, first)
         queries = [_Query(first, stop, jnp.where(has_nan, 0, r)) for r in every_rank(positions)]
         arrays, queries = lax.fori_loop(np.int32(0), np.int32(bits), partition, (arrays, queries))
         return [[self._take(each, q.first + q.rank) for q in queries] for each in arrays]
@@ -91,9 +91,11 @@ class Wavelet(SlidingCounter):
         zeros = self._per_window(np.zeros((), np.int32))
         return zeros + along(starts(self.spans[0]), self._dim, self.keys.ndim)
 
-    def _count_before(self, flags: Array) -> Array:
-        pads = [(int(dim == self._dim), 0, 0) for dim in range(flags.ndim)]
-        return lax.pad(running_count(flags, self._dim), np.int32(0), pads)
+    def _counts(self, flags: Array) -> Array:
+        return self.backend.running(flags.astype(np.int32), self._dim, "add")
+
+    def _before(self, counts: Array, cells: Array) -> Array:
+        return jnp.where(cells > 0, self._take(counts, (cells - 1).clip(0)), 0)
 
     def _take(self, table: Array, cells: Array) -> Array:
-        return jnp.take_along_axis(table, cells, self._dim, mode="promise_in_bounds")
+        return take_along(table, cells, self._dim, self.backend.rearranges)
