@@ -12,6 +12,7 @@ import jax
 import back_ends
 import boxes
 import filters
+import gpu
 import gpu_model
 import growth
 import headline
@@ -57,6 +58,7 @@ SUITES = {
         statistics_and_borders.borders,
         growth.sizes,
         back_ends.back_ends,
+        gpu.gpu,
         gpu_model.gpu_model,
         gpu_model.random_gpu_model,
         networks.accelerate_gpu_model,
