@@ -54,7 +54,9 @@ def views(lengths: Array, shape: Shape, regions: Regions, modes: BorderModes) ->
             view = _with_own_padding(span, length, fit, least, regions.fit(axis, 1).low)
         windows = count_along(span.out, span.dim, len(shape))
         sizes = window_sizes(span, windows * span.stride - fit.low, length, fit, mode)
-        found.append(replace(view, sizes=sizes, exists=(windows < fit.out) & (length > 0)))
+        # Otherwise a backward pass would work this out again for each window that holds a cell.
+        exists = lax.optimization_barrier((windows < fit.out) & (length > 0))
+        found.append(replace(view, sizes=sizes, exists=exists))
     return found
 
 
