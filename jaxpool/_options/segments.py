@@ -140,8 +140,8 @@ class Packing:
             return runs
         dim, out, (earlier, own) = self.span.dim, self.out, self._first_windows(runs)
         slots = Segments(dim, self.span.size, out, jnp.where(own > 0, earlier.clip(max=out), out))
-        last = GroupExtremes("max")(runs.first + runs.number, slots)
-        last = Running(dim, "max")(last.clip(0))
+        # A document writes the number of its last cell into its first slot, and so into the rest.
+        last = Running(dim, "max")(GroupExtremes("max")(runs.first + runs.number, slots).clip(0))
         first = take(runs.first, last, dim)
         number = count_along(out, dim, first.ndim) - take(earlier, last, dim)
         return _Placed(first, last + 1 - first, number)
@@ -151,11 +151,8 @@ class Packing:
 
     def _copies(self, runs: _Placed) -> list[Array]:
         """Where each cell lies among the unfolded windows, if those have no dilation or border."""
-        window, earlier, own = (
-            self.span.window,
-            self._first_windows(runs)[0],
-            self._windows(runs.length),
-        )
+        window, own = self.span.window, self._windows(runs.length)
+        earlier, _ = self._first_windows(runs)
         last, tap = jnp.divmod(runs.number + self.regions.fit(0, runs.length).low, self._stride)
 
         def copy(back: int) -> Array:

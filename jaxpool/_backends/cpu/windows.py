@@ -151,7 +151,7 @@ class CpuWindowPasses(WindowPasses):
         return slices.read(x, inside, prepare, fill)
 
     def _is_per_example(self, scale: Array | None) -> bool:
-        """Such a scale gets a pass of its own, as it would keep the loop over the taps scalar."""
+        """Such a scale may need a pass of its own, so that the loop over the taps vectorizes."""
         return scale is not None and self.spans[0].dim > 0 and scale.shape[0] != 1
 
     def _mirrors(self, shape: Shape) -> bool:
