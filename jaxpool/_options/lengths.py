@@ -23,6 +23,7 @@ from jaxpool._options.view import AxisView, unchanged, window_sizes
 from jaxpool._reductions.dtypes import as_indices
 from jaxpool._reductions.gathering.copies import take
 from jaxpool._reductions.gathering.shifts import Shift
+from jaxpool._reductions.materialize import materialize
 
 
 class LengthsOption(TypedDict, total=False):
@@ -55,7 +56,7 @@ def views(lengths: Array, shape: Shape, regions: Regions, modes: BorderModes) ->
         windows = count_along(span.out, span.dim, len(shape))
         sizes = window_sizes(span, windows * span.stride - fit.low, length, fit, mode)
         # Otherwise a backward pass would work this out again for each window that holds a cell.
-        exists = lax.optimization_barrier((windows < fit.out) & (length > 0))
+        exists = materialize((windows < fit.out) & (length > 0))
         found.append(replace(view, sizes=sizes, exists=exists))
     return found
 

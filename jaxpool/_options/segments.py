@@ -21,6 +21,7 @@ from jaxpool._reductions.domain import Domain, GroupDomain
 from jaxpool._reductions.dtypes import as_indices
 from jaxpool._reductions.extremes.groups import GroupExtremes
 from jaxpool._reductions.gathering.copies import take
+from jaxpool._reductions.materialize import materialize
 from jaxpool._reductions.scans import Running
 
 # Windows that overlap more than this are pooled at every cell, where the reduction can do that.
@@ -194,7 +195,7 @@ class Packing:
         )
         dim, fit, start = span.dim, self.regions.fit(0, placed.length), self._start(placed)
         # Computed inside the loop over the taps or of a pool, these would keep it scalar.
-        start, exists = lax.optimization_barrier((start, self._exists(placed)))
+        start, exists = materialize(start), materialize(self._exists(placed))
         by_tap = partial(jnp.expand_dims, axis=dim + 1)
         cells = by_tap(start) + count_along(span.window, dim + 1, start.ndim + 1) * span.dilation
         length = by_tap(placed.length)

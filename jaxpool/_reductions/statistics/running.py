@@ -12,12 +12,13 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxpool._backends.arithmetic import Op
 from jaxpool._backends.base import Backend
-from jaxpool._backends.kernel import Kernel, keeping_backend
+from jaxpool._backends.kernel import keeping_backend
 from jaxpool._backends.staging import in_stages
 from jaxpool._backends.terms import Grouping, Reduce, Term, spans_of
 from jaxpool._backends.trees import Tree
 from jaxpool._geometry.spans import output_shape
 from jaxpool._reductions.domain import Domain
+from jaxpool._reductions.materialize import materialize
 from jaxpool._reductions.statistics.base import Statistic, Summary
 from jaxpool._reductions.terms import GroupKernel, partial_jvp, reduce_terms
 
@@ -30,26 +31,13 @@ def evaluate(statistic: Statistic, x: Array, domain: Domain, *parameters: Array)
     if domain.keep is not None:
         x = jnp.where(domain.keep, x, jnp.asarray(statistic.neutral, x.dtype))
     if statistic.purpose == "moments" and domain.gathered:
-        x = _Materialize()(x)
+        x = materialize(x)
     weights = domain.weights
     if weights is None and not statistic.ignores_neutral:
         weights = jnp.ones((1,) * x.ndim, bool) if domain.keep is None else domain.keep
     function = jax.custom_jvp(keeping_backend(partial(_value, statistic)))
     function.defjvp(keeping_backend(partial(_value_and_tangent, statistic)), symbolic_zeros=True)
     return function((statistic.cells(x, weights), parameters), domain.grouping)
-
-
-class _Materialize(Kernel):
-    """`Backend.materialize`, for code that runs before the back end is known."""
-
-    def results(self, x: Array) -> ShapeDtypeStruct:
-        return ShapeDtypeStruct(x.shape, x.dtype)
-
-    def run(self, backend: Backend, x: Array) -> Array:
-        return backend.materialize(x)
-
-    def jvp(self, x: Array, tangent: Array) -> tuple[Array, Array]:
-        return self(x), tangent
 
 
 class _Step(NamedTuple):
