@@ -15,11 +15,17 @@ from jaxpool._backends.arithmetic import COMBINE, Elementwise, Op
 from jaxpool._backends.base import Backend
 from jaxpool._backends.fused import gathers
 from jaxpool._backends.fused.stages import WholeAxisPasses, WindowPasses
-from jaxpool._backends.plan import MOST_TAPS, has_long_rows
+from jaxpool._backends.plan import MOST_TAPS, are_neighbours, has_long_rows
 from jaxpool._backends.taps import every_tap
 from jaxpool._backends.terms import Reduce, Term, Terms, neutral_like, on_every_cell, only
 from jaxpool._backends.trees import Tree, flatten
-from jaxpool._geometry.spans import Runs
+from jaxpool._geometry.spans import Runs, Sliding
+
+# The cells of a whole axis that are summarized in registers, before anything is stored.
+_MOST_FOLDED = 16
+_FEWEST_FOLDED = 7
+# A smaller input stays in the cache, where a pass for each reduction costs little.
+_FEWEST_CELLS_TO_FOLD = 2**17
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,9 @@ class WindowTerms(Terms):
         return _stored_reduction(self, cells, op, term, windows)
 
     def together(self, cells: Tree, function: Callable[[Reduce], Tree]) -> Tree:
-        return stored_together(self.passes.backend, function(partial(over_taps, self._taps(cells))))
+        return _stored_together(
+            self.passes.backend, function(partial(_over_taps, self._taps(cells)))
+        )
 
     def spread(self, cells: Tree, term: Term, *windows: Tree) -> Array:
         backend, spans = self.passes.backend, self.passes.sliding
@@ -102,11 +110,53 @@ class WholeAxisTerms(Terms):
         if not self._has_few_cells:
             return function(partial(self.reduce, cells))
         (span,) = self.passes.spans
-        taps = taps_along(cells, span.dim, range(span.size), 1, 1)
-        return stored_together(self.passes.backend, function(partial(over_taps, taps)))
+        taps = _taps_along(cells, span.dim, range(span.size), 1, 1)
+        return _stored_together(self.passes.backend, function(partial(_over_taps, taps)))
 
     def spread(self, cells: Tree, term: Term, *windows: Tree) -> Array:
         return on_every_cell(term(cells, *windows), self.passes.spans)
+
+    def summarize(
+        self, cells: Tree, merge: Callable[[Reduce], Tree], finish: Callable[[Tree], Tree]
+    ) -> Tree:
+        """A large input is read once: its cells are summarized in groups, and those are merged."""
+        backend, spans, x = self.passes.backend, self.passes.spans, jax.tree.leaves(cells)[0]
+        dim, size = spans[0].dim, math.prod(span.size for span in spans)
+        large = isinstance(x.size, int) and x.size >= _FEWEST_CELLS_TO_FOLD
+        if not (large and self._merges) or size <= MOST_TAPS:
+            return super().summarize(cells, merge, finish)
+        rows = has_long_rows(x.shape, spans[-1].dim)
+        if not rows and size < _MOST_FOLDED**2:
+            return super().summarize(cells, merge, finish)
+
+        def on_one_axis(x: Array) -> Array:
+            if x.size == 1:
+                return x
+            shape = *x.shape[:dim], size, *[1] * len(spans[1:]), *x.shape[spans[-1].dim + 1 :]
+            return on_every_cell(x, spans).reshape(shape)
+
+        def groups(starts: Sequence[int], count: int, step: int) -> Tree:
+            found = merge(partial(_over_taps, _taps_along(cells, dim, starts, count, step)))
+            return jax.tree.map(partial(on_every_cell, spans=[Sliding(dim, count, 1, 1)]), found)
+
+        cells = jax.tree.map(on_one_axis, cells)
+        divisors = (n for n in range(_MOST_FOLDED, _FEWEST_FOLDED - 1, -1) if size % n == 0)
+        taps = next(divisors, min(size, _MOST_FOLDED))
+        count, rest = divmod(size, taps)
+        # Without rows to run along, a loop runs along the axis, so a group's cells lie far apart.
+        starts, step = (range(taps), taps) if rows else (range(0, taps * count, count), 1)
+        parts = _stored_together(backend, groups(starts, count, step), dim + len(spans) * rows)
+        if rest:
+            last = _stored_together(backend, groups(range(size - rest, size), 1, 1))
+            parts = jax.tree.map(lambda *both: jnp.concatenate(both, dim), parts, last)
+        groups_left = count + bool(rest)
+        remaining = backend.terms((Sliding(dim, groups_left, 1, groups_left),), self.neutral)
+        return remaining.together(parts, lambda reduce: finish(merge(reduce)))
+
+    @property
+    def _merges(self) -> bool:
+        """Whether the pooled axes can become one."""
+        return self.passes.backend.rearranges and are_neighbours(self.passes.spans)
 
     @property
     def _has_few_cells(self) -> bool:
@@ -121,7 +171,7 @@ def _stored_reduction(terms: Terms, cells: Tree, op: Op, term: Term, windows: Tr
     return lax.optimization_barrier(found)
 
 
-def taps_along(cells: Tree, dim: int, starts: Sequence[int], count: int, step: int) -> list[Tree]:
+def _taps_along(cells: Tree, dim: int, starts: Sequence[int], count: int, step: int) -> list[Tree]:
     """For each start, `count` cells that lie `step` apart."""
 
     def tap(start: int, x: Array) -> Array:
@@ -131,11 +181,11 @@ def taps_along(cells: Tree, dim: int, starts: Sequence[int], count: int, step: i
     return [jax.tree.map(partial(tap, start), cells) for start in starts]
 
 
-def over_taps(taps: Sequence[Tree], op: Op, term: Term, *windows: Tree) -> Array:
+def _over_taps(taps: Sequence[Tree], op: Op, term: Term, *windows: Tree) -> Array:
     return reduce(COMBINE[op], (term(tap, *windows) for tap in taps))
 
 
-def stored_together(backend: Backend, results: Tree, row_dim: int | None = None) -> Tree:
+def _stored_together(backend: Backend, results: Tree, row_dim: int | None = None) -> Tree:
     """Ends a pass, whose innermost loop runs over the axes from `row_dim` on."""
     leaves, tree = flatten(results)
     shape = jnp.broadcast_shapes(*(x.shape for x in leaves))
