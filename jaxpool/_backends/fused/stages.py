@@ -34,6 +34,8 @@ from jaxpool._geometry.spans import Binned, Sliding, input_shape
 
 # With more taps than a 3x3 window, finding each one's cell is more work than reading the cotangent.
 _MOST_PADDED_TAPS = 9
+# Each cell tests every padded tap, though only one in a stride can reach it.
+_LONGEST_PADDED_STRIDE = 4
 # XLA's GPU compiler stores costly terms before it reduces more of them than this at once.
 _MOST_FUSED_TERMS = 256
 
@@ -102,7 +104,7 @@ class WindowPasses(Passes):
         cotangent = scaled(cotangent, scale)
         if self._has_tables:
             return gathers.transpose(cotangent, winner, self.spans, False).astype(dtype)
-        if self._sends_by_phases and math.prod(s.window for s in self.spans) > _MOST_PADDED_TAPS:
+        if self._sends_by_phases:
             phases = slices.transpose_by_phases(cotangent, winner, self.sliding).astype(dtype)
             return slices.join_phases(phases, self.sliding)
         return slices.transpose_by_taps(cotangent, winner, self.sliding).astype(dtype)
@@ -134,9 +136,11 @@ class WindowPasses(Passes):
     @property
     def _sends_by_phases(self) -> bool:
         """A stride has as many phases, so one longer than its axis would only waste memory."""
-        strided = any(span.stride > 1 for span in self.sliding)
+        stride = max(span.stride for span in self.sliding)
+        taps = math.prod(span.window for span in self.spans)
+        pays = stride > _LONGEST_PADDED_STRIDE or (stride > 1 and taps > _MOST_PADDED_TAPS)
         short = all(span.stride <= span.size for span in self.sliding)
-        return strided and short and not self.backend.sharded
+        return pays and short and not self.backend.sharded
 
     @property
     def _has_tables(self) -> bool:
