@@ -22,3 +22,6 @@ class CpuWholeAxisTerms(WholeAxisTerms):
         # LLVM leaves so short a last axis scalar.
         flat = lax.collapse(terms, spans[0].dim, spans[-1].dim + 1)
         return in_one_loop(self.passes.backend, flat)[0].reshape(terms.shape)
+
+    def _folds(self, size: int) -> bool:
+        return True

@@ -123,7 +123,7 @@ class WholeAxisTerms(Terms):
         backend, spans, x = self.passes.backend, self.passes.spans, jax.tree.leaves(cells)[0]
         dim, size = spans[0].dim, math.prod(span.size for span in spans)
         large = isinstance(x.size, int) and x.size >= _FEWEST_CELLS_TO_FOLD
-        if not (large and self._merges) or size <= MOST_TAPS:
+        if not (large and self._merges and self._folds(size)) or size <= MOST_TAPS:
             return super().summarize(cells, merge, finish)
         rows = has_long_rows(x.shape, spans[-1].dim)
         if not rows and size < _MOST_FOLDED**2:
@@ -152,6 +152,10 @@ class WholeAxisTerms(Terms):
         groups_left = count + bool(rest)
         remaining = backend.terms((Sliding(dim, groups_left, 1, groups_left),), self.neutral)
         return remaining.together(parts, lambda reduce: finish(merge(reduce)))
+
+    def _folds(self, size: int) -> bool:
+        """Between merged axes and a long reduction, XLA's GPU compiler would transpose each tap."""
+        return len(self.passes.spans) == 1 or size <= _MOST_FOLDED * MOST_TAPS
 
     @property
     def _merges(self) -> bool:
