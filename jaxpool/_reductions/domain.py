@@ -31,8 +31,8 @@ class Domain(ABC):
         real: False for the positions that hold no cell of their example.
         sizes: The real cells of each window, without and with its declared padding, where those
             depend on the example.
-        gathered: Whether each example's cells were moved in a way of its own. XLA:CPU leaves a loop
-            scalar that does that and much else.
+        gathered: Whether a gather lays out each example's cells. XLA:CPU vectorizes a loop that
+            holds one only if it does little else.
         weights: A weight per cell, which is 0 wherever a cell is not kept.
         min_count, fill_value: A window that keeps fewer cells gives this.
     """

@@ -122,13 +122,13 @@ def test_a_missing_transpose_is_explained():
     assert spread(jnp.array([1.0, 2.0]))[0].tolist() == [1, 1, 2, 2]
 
 
-@pytest.mark.parametrize("form", [*BACKENDS, "mesh"])
+@pytest.mark.parametrize("form, rows", [*((f, 2) for f in (*BACKENDS, "mesh")), ("fused", 200)])
 @pytest.mark.parametrize(
     "op, ufunc, dim, reverse",
     [("add", np.add, 1, False), ("max", np.maximum, 0, False), ("min", np.minimum, 2, True)],
 )
-def test_a_running_reduction_starts_afresh_in_each_row(form, op, ufunc, dim, reverse):
-    x = np.random.default_rng(0).integers(-99, 99, (2, 3, 17, 40), np.int32)
+def test_a_running_reduction_starts_afresh_in_each_row(form, rows, op, ufunc, dim, reverse):
+    x = np.random.default_rng(0).integers(-99, 99, (rows, 3, 17, 40), np.int32)
     turned = partial(np.flip, axis=dim + 1) if reverse else np.asarray
     found = FORMS[form](jax.vmap(Running(dim, op, reverse)))(x)
     assert_array_equal(found, turned(ufunc.accumulate(turned(x), dim + 1)))

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxpool._backends.arithmetic import Elementwise, Op, accumulator, identity, scaled
+from jaxpool._backends.arithmetic import COMBINE, Elementwise, Op, accumulator, identity, scaled
 from jaxpool._backends.base import Backend
 from jaxpool._backends.fused.segments import SegmentTerms
 from jaxpool._backends.fused.stages import Passes, WholeAxisPasses, WindowPasses
@@ -22,7 +22,11 @@ from jaxpool._backends.terms import Grouping, Terms
 from jaxpool._backends.winners import Winners
 from jaxpool._geometry.arguments import Shape
 from jaxpool._geometry.limits import INT32_LIMIT
+from jaxpool._geometry.sizes import may_exceed
 from jaxpool._geometry.spans import PooledAxis, Runs, Segments, Sliding, Span, output_shape
+
+# Windows as long as their axis take fewer kernels than a parallel scan, but twice the work.
+_MOST_CELLS_RUN_AS_WINDOWS = 2**18
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,9 @@ class Fused(Backend):
         return self._transpose_sums(cotangent, plan(spans, shape, "sum"), cotangent.dtype, scale)
 
     def running(self, x: Array, dim: int, op: Op, reverse: bool = False) -> Array:
+        if self.rearranges and may_exceed(x.size, _MOST_CELLS_RUN_AS_WINDOWS):
+            # Not `cumsum`, whose lowering for a GPU only a GPU's compiler takes on JAX 0.12.
+            return lax.associative_scan(COMBINE[op], x, reverse, dim)
         size = x.shape[dim]
         spans = [Sliding(dim, size, size, size, low=0 if reverse else size - 1)]
         return self.sums(x, spans, x.dtype, None) if op == "add" else self.extremes(x, spans, op)

@@ -37,9 +37,8 @@ class WindowTerms(Terms):
         return _stored_reduction(self, cells, op, term, windows)
 
     def together(self, cells: Tree, function: Callable[[Reduce], Tree]) -> Tree:
-        return _stored_together(
-            self.passes.backend, function(partial(_over_taps, self._taps(cells)))
-        )
+        found = function(partial(_over_taps, self._taps(cells)))
+        return _stored_together(self.passes.backend, found)
 
     def spread(self, cells: Tree, term: Term, *windows: Tree) -> Array:
         backend, spans = self.passes.backend, self.passes.sliding
