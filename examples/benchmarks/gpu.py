@@ -14,10 +14,10 @@ from timing import (
     SETTINGS,
     Contender,
     dimensions,
-    geometric_mean,
     pair,
     print_table,
     race,
+    summary_rows,
     with_backward,
 )
 
@@ -99,9 +99,7 @@ def _rows(races, tolerance):
             speedups.setdefault(f"× {rival}", []).append(ratios)
             row[f"× {rival}"] = pair(*ratios)
         yield row
-    for label, summary in (("**Geometric mean**", geometric_mean), ("**Worst**", min)):
-        totals = {n: pair(*map(summary, zip(*all_, strict=True))) for n, all_ in speedups.items()}
-        yield dict.fromkeys(row, "") | {"Pool": label} | totals
+    yield from summary_rows(row, speedups)
 
 
 def gpu():

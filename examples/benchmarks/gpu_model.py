@@ -12,7 +12,16 @@ import peers
 import ragged
 import statistics_and_borders
 from cases import NETWORKS, drawn
-from timing import OURS, SETTINGS, dimensions, geometric_mean, pair, print_table, with_backward
+from timing import (
+    OURS,
+    SETTINGS,
+    dimensions,
+    geometric_mean,
+    pair,
+    print_table,
+    summary_rows,
+    with_backward,
+)
 
 # The CPU's batches, times this, are those of training on a GPU.
 BATCH_FACTOR = 16
@@ -48,9 +57,7 @@ def _layer_rows(cases):
             "Kernels": kernels,
         }
         yield row | {"× Flax": pair(*speedups[-1])}
-    for label, summary in (("**Geometric mean**", geometric_mean), ("**Worst**", min)):
-        total = pair(*map(summary, zip(*speedups, strict=True)))
-        yield dict.fromkeys(row, "") | {"Layer": label, "× Flax": total}
+    yield from summary_rows(row, {"× Flax": speedups})
 
 
 def _length_rows():

@@ -11,7 +11,7 @@ import numpy as np
 import jaxpool
 from cases import CELLS, distinct, normal
 from ragged import both_passes
-from timing import OURS, SETTINGS, dimensions, geometric_mean, pair, print_table
+from timing import OURS, SETTINGS, dimensions, pair, print_table, summary_rows
 
 
 @dataclass
@@ -153,9 +153,7 @@ def _rows(lines):
         row = {"Pool": line.label, "Input": dimensions(line.shape)}
         row |= {name: pair(*(times[name] for times in passes)) for name in (OURS, "line")}
         yield row | {"× line": pair(*speedups[-1])}
-    for label, summary in (("**Geometric mean**", geometric_mean), ("**Worst**", min)):
-        total = pair(*map(summary, zip(*speedups, strict=True)))
-        yield dict.fromkeys(row, "") | {"Pool": label, "× line": total}
+    yield from summary_rows(row, {"× line": speedups})
 
 
 def plain_lines():

@@ -21,10 +21,10 @@ from timing import (
     SETTINGS,
     Contender,
     dimensions,
-    geometric_mean,
     pair,
     print_table,
     race,
+    summary_rows,
     with_backward,
 )
 
@@ -187,13 +187,7 @@ def _rows():
             found[column].append([times[theirs] / times[ours] for times in passes])
             row[column] = _ratios(found[column][-1])
         yield row
-    yield from _summaries(row, found)
-
-
-def _summaries(row, found):
-    for label, summary in (("**Geometric mean**", geometric_mean), ("**Worst**", min)):
-        totals = {c: _ratios(map(summary, zip(*rows, strict=True))) for c, rows in found.items()}
-        yield dict.fromkeys(row, "") | {next(iter(row)): label} | totals
+    yield from summary_rows(row, found, lambda *both: _ratios(both))
 
 
 def _ratios(values):
@@ -245,7 +239,7 @@ def _modelled_rows():
         found.append(np.divide(theirs, ours))
         row = {"Layer": layer.label, "JAX": pair(*theirs), OURS: pair(*ours)}
         yield row | {"× JAX": _ratios(found[-1])}
-    yield from _summaries(row, {"× JAX": found})
+    yield from summary_rows(row, {"× JAX": found}, lambda *both: _ratios(both))
 
 
 def accelerate_gpu_model():

@@ -110,6 +110,13 @@ def pair(forward=None, backward=None):
     return " / ".join(figure(value) for value in (forward, backward) if value is not None)
 
 
+def summary_rows(row, ratios, shown=pair):
+    """The last two rows of a table of rows like `row`. `ratios` lists those of some columns."""
+    for label, summary in (("**Geometric mean**", geometric_mean), ("**Worst**", min)):
+        totals = {c: shown(*map(summary, zip(*rows, strict=True))) for c, rows in ratios.items()}
+        yield dict.fromkeys(row, "") | {next(iter(row)): label} | totals
+
+
 def print_table(title, rows):
     """Markdown, from an iterable of dicts with the same keys. Rows appear as they are measured."""
     print(f"\n### {title}\n")
